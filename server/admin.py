@@ -124,9 +124,11 @@ async def audit(call: Call, limit: Annotated[int, about("How many lines", ge=1, 
     return {"audit": await call.store.audit.recent(limit)}
 
 
-async def token_create(call: Call, name: str, scopes: list[str], guest: bool = False) -> Result:
+async def token_create(
+    call: Call, name: str, scopes: list[str], guest: bool = False, same_holder: bool = False
+) -> Result:
     """Make a bearer token. It is shown this once."""
-    return {"token": await call.store.tokens.create(name, scopes, guest=guest)}
+    return {"token": await call.store.tokens.create(name, scopes, guest=guest, same_holder=same_holder)}
 
 
 async def token_list(call: Call) -> Result:

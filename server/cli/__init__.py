@@ -210,6 +210,7 @@ def _add_daemon_commands(command: AddCommand) -> None:
         help="read (default), write, chat, exec, cron, bridge (it can speak as you in chats), worker, all",
     )
     create.add_argument("--guest", action="store_true", help="give it a memory of its own, apart from yours")
+    create.add_argument("--same-holder", action="store_true", help="give it what a revoked token of this name has left")
     token("list", "calls:token_list", "list the tokens")
     token("revoke", "calls:token_revoke", "end a token").add_argument("name", help="the token's name")
 

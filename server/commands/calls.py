@@ -72,8 +72,8 @@ def usage(arguments: Namespace) -> None:
 
 def token_create(arguments: Namespace) -> None:
     scopes = ",".join(arguments.scope).replace(",", " ").split()
-    made = _call(arguments, "token_create", {"name": arguments.name, "scopes": scopes, "guest": arguments.guest})
-    print(made["token"])
+    wanted = {"name": arguments.name, "scopes": scopes, "guest": arguments.guest, "same_holder": arguments.same_holder}
+    print(_call(arguments, "token_create", wanted)["token"])
     if "bridge" in scopes:
         print(
             "Whoever holds this token can speak as you in chats, with read, write, chat and its other scopes."

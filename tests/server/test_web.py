@@ -160,6 +160,17 @@ async def test_a_guest_sees_only_its_own_memory(url, herma):
     assert "guest may have only" in herma.fail("token", "create", "g", "--guest", "--scope", "exec")
 
 
+@pytest.mark.parametrize(("name", "rights"), [("lodger", ["read,write", "--guest"]), ("kiosk", ["write"])])
+async def test_a_new_token_gets_what_a_revoked_one_has_left_only_when_it_is_meant_to(url, herma, name, rights):
+    async with remote(url, herma.token(name, *rights)) as first:
+        await use(first, "memory_save", text=f"The {name}'s code is 4471")
+    herma.run("token", "revoke", name)
+    assert "--same-holder" in herma.fail("token", "create", name, "--scope", *rights)
+    assert name not in herma.run("token", "list").stdout
+    async with remote(url, herma.token(name, *rights, "--same-holder")) as again:
+        assert "read" not in rights[0] or "4471" in str(await use(again, "memory_search", query="code"))
+
+
 async def test_tokens_are_stored_hashed_and_revoked_at_once(url, herma):
     secret = herma.token("lost-laptop", "exec")
     async with remote(url, secret) as client:
