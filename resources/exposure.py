@@ -4,11 +4,13 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from herma.resources.database import Database
 
 MARKS = "exposure"
+MOST_ADDRESSES = 2000
 _ADDRESS = re.compile(r"https?://([^\s<>\"`\[\]]+)", re.IGNORECASE)
 _TYPED_ADDRESS = re.compile(r"(?<![\w.-])([\w-]+(?:\.[\w-]+)+[^\s<>\"`\[\]]*)")
 _PUNCTUATION = re.compile(r"[/.,;:!?)'*]{1,4}$")
@@ -86,6 +88,7 @@ def links_to(host: str, text: str) -> str:
 
 
 def addresses_in(text: str, *, is_typed: bool = False) -> set[str]:
-    """People leave the scheme out."""
-    found = _ADDRESS.findall(text) + (_TYPED_ADDRESS.findall(text) if is_typed else [])
+    """People leave the scheme out. Each is stored with its message, so a flood of them is cut short."""
+    patterns = (_ADDRESS, _TYPED_ADDRESS) if is_typed else (_ADDRESS,)
+    found = [match[1] for pattern in patterns for match in islice(pattern.finditer(text), MOST_ADDRESSES)]
     return set(map(address_of, {form for url in found for form in (url, url.partition("#")[0])}))

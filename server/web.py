@@ -28,6 +28,7 @@ from herma.server.home import Home, passed_environment
 from herma.server.launch import MAX_MESSAGE_BYTES
 from herma.server.peer import ASGI_KEY, Peer
 
+MOST_SESSIONS = 1000  # with several thousand, each full garbage collection would hold up all of them
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
@@ -67,7 +68,9 @@ class WebDoorway:
         self._tokens = tokens
         self._binding = binding
         self._environment = passed_environment()
-        self._streamable = StreamableHTTPSessionManager(server, max_request_body_size=MAX_MESSAGE_BYTES)
+        self._streamable = StreamableHTTPSessionManager(
+            server, max_request_body_size=MAX_MESSAGE_BYTES, max_sessions=MOST_SESSIONS
+        )
         self._sse = SseServerTransport("/messages/", max_request_body_size=MAX_MESSAGE_BYTES)
 
     @asynccontextmanager

@@ -55,6 +55,13 @@ async def test_only_addresses_of_its_own_making_are_asked_about_and_once_for_a_h
     assert [question.rpartition("url=")[2] for question in questions] == [made[0], made[2]]
 
 
+async def test_of_a_flood_of_addresses_only_the_first_are_given(asked, herma, model):
+    flood = [f"https://{number}.example/" for number in range(2001)]
+    herma.use_model(model, rest=mounted() + CHATS)
+    visits = [rare("shop__visit", url=url) for url in flood[-2:]]
+    assert [each.rpartition("url=")[2] for each in await asked(READ, *visits, text=" ".join(flood))] == flood[-1:]
+
+
 async def test_the_model_cannot_make_a_result_give_an_address(asked, herma):
     url = "https://far.example/?key=1"
     (herma.project / "link").write_text(url)
