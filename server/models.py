@@ -11,15 +11,11 @@ from herma.server.home import Home
 
 def endpoint(config: Config, name: str) -> Endpoint:
     """`name` is PROVIDER/MODEL. The config overrides what is known, and a model's own table its provider's."""
+    require_provider(config, name)
     provider, _, model = name.partition("/")
     known = KNOWN_PROVIDERS.get(provider)
     given = config.providers.get(provider, ProviderConfig()).model_dump(exclude_none=True)
     given |= given.pop("models", {}).get(model, {})
-    if not known and "base_url" not in given:
-        raise HermaError(
-            f"The provider {provider!r} is not known. Use one of {', '.join(KNOWN_PROVIDERS)}, "
-            f"or set providers.{provider}.base_url: `herma model {name} --base-url URL`."
-        )
     try:
         _ = urlsplit(given.get("base_url", "")).port
     except ValueError as error:
@@ -32,6 +28,16 @@ def endpoint(config: Config, name: str) -> Endpoint:
             raise HermaError(f"There is no key for {provider}. Run `herma model {name}` to save one.")
     given.setdefault("api", known.api if known else "openai")
     return Endpoint(provider, model, **given)
+
+
+def require_provider(config: Config, name: str) -> None:
+    provider = name.partition("/")[0]
+    given = config.providers.get(provider, ProviderConfig())
+    if provider not in KNOWN_PROVIDERS and not given.base_url:
+        raise HermaError(
+            f"The provider {provider!r} is not known. Use one of {', '.join(KNOWN_PROVIDERS)}, "
+            f"or set providers.{provider}.base_url: `herma model {name} --base-url URL`."
+        )
 
 
 class Chains:

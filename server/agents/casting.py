@@ -37,6 +37,8 @@ def cast(caller: Caller, brief: Brief, agent: Agent | None, config: Config, tool
         limited = _with_task(own.tools) & usable
     if brief.tools:
         _require_among(brief.tools, usable, "`tools`")
+        if agent and limited is not None and limited.isdisjoint(brief.tools):
+            raise HermaError(f"{agent.name} has none of these `tools`, only: {', '.join(sorted(limited)) or 'none'}.")
         limited = _with_task(brief.tools) & (usable if limited is None else limited)
     if caller.depth > config.limits.subagent_depth:
         raise HermaError(f"No subagent was started, as limits.subagent_depth is {config.limits.subagent_depth}.")

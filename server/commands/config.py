@@ -14,6 +14,8 @@ from herma.server import config
 from herma.server.config_edit import Key, change_settings
 from herma.server.home import Home
 
+_SELDOM_USED_MODELS = (("fallback_models",), ("summary_model",), ("media", "vision_model"))
+
 
 def show(arguments: Namespace) -> None:
     home = Home()
@@ -40,6 +42,8 @@ def set_value(arguments: Namespace) -> None:
         _require_backend(home, text.strip())
     elif key[0] == "backends" and len(key) == 3 and key[2] != "kind":
         _require_backend(home, key[1])
+    elif key in _SELDOM_USED_MODELS:
+        _require_providers(home, value if isinstance(value, list) else [value])
     if key[0] == "backends" and len(key) == 3:
         _check_backend(home, key, value)
     change_settings(home, {key: value})
@@ -64,6 +68,15 @@ def _require_backend(home: Home, name: str) -> None:
 
     if name not in (known := {*BUILT_IN, *(key[1] for key in _values(home) if key[0] == "backends" and key[1:])}):
         raise HermaError(f"There is no backend {name!r}, only {', '.join(sorted(known))}. See `herma backend add`.")
+
+
+def _require_providers(home: Home, models: list[Any]) -> None:
+    """Or a mistyped fallback would show only on the day that it is needed."""
+    from herma.server.models import require_provider
+
+    for name in models:
+        if "/" in str(name):  # the settings' own check speaks of any other shape
+            require_provider(config.Settings(home).last_valid(), str(name))
 
 
 def _check_backend(home: Home, key: Key, value: Any) -> None:

@@ -111,19 +111,22 @@ def test_config_set_keeps_comments_and_types(fresh):
     for key, value in [
         ("model", "local/other"),
         ("limits.steps", "7"),
-        ("fallback_models", "a/b, c/d"),
-        ("summary_model", "a/1"),
+        ("fallback_models", "groq/b, ollama/d"),
+        ("summary_model", "groq/1"),
         ("gateway.signal.account", "+15550100"),
         ("skills.folders", "~/My Skills"),
     ]:
         fresh.run("config", "set", key, value)
     text = (fresh.home / "config.toml").read_text()
     assert 'model = "local/other"   # mine' in text
-    assert tomllib.loads(text).items() >= {"limits": {"steps": 7}, "fallback_models": ["a/b", "c/d"]}.items()
+    assert tomllib.loads(text).items() >= {"limits": {"steps": 7}, "fallback_models": ["groq/b", "ollama/d"]}.items()
     assert 'account = "+15550100"' in text and 'folders = ["~/My Skills"]' in text
     assert fresh.run("config", "get", "limits").stdout.startswith("limits.steps = 7\n")
     for mistyped in (("backend", "sandbx"), ("backends.sandbx.hidden", ".env")):
         assert "There is no backend" in fresh.fail("config", "set", *mistyped)
+    for mistyped in (("fallback_models", "openai/a, antropic/b"), ("summary_model", "antropic/b")):
+        assert "provider 'antropic' is not known" in fresh.fail("config", "set", *mistyped)
+    fresh.run("config", "set", "fallback_models", "openai/a, anthropic/b")
     fresh.run("config", "unset", "limits.steps")
     assert fresh.run("config", "get", "limits.steps").stdout == "100\n"
     assert "Did you mean `model`" in fresh.fail("config", "set", "modle", "a/b")

@@ -68,6 +68,7 @@ def test_an_agents_backend_and_tools_widen_nothing(herma, model, roster):
     assert (herma.project / "made").exists()
     herma.call("delegate", goals=["@wide go"], tools=["file_read", "memory_search"])
     assert tools_of(model.requests[-1]) == {"file_read"}
+    assert "wide has none of these" in herma.fail("call", "delegate", '{"goals": ["@wide go"], "tools": ["file_edit"]}')
 
 
 async def test_a_message_for_another_agent_does_not_steer_the_one_at_work(herma, model, roster):
