@@ -47,3 +47,8 @@ _SMALL_TALK = """
     someth tri again wrong right time
 """
 SMALL_TALK = frozenset(_SMALL_TALK.split())
+_FACT_FILLERS = """
+    user prefer like love want need use work live name call alway never usual often go get make take look keep run
+    one new all everi other through out up will
+"""
+FACT_FILLERS = frozenset(_FACT_FILLERS.split())

@@ -165,6 +165,18 @@ async def test_what_a_model_with_memory_wrote_stays_home_unless_it_is_asked_for(
     assert words_in(by_id(herma, "--with-memory")) == private
 
 
+async def test_a_reply_that_rewords_the_profile_stays_home(fresh, model):
+    fresh.use_model(model)
+    async with fresh.editor() as editor:
+        for fact in ("The user has diabetes", "Works night shifts as a nurse", "Prefers short answers with examples"):
+            await use(editor, "memory_save", text=fact, kind="user")
+        await chat(editor, model, "cake", ("a cake?", says("As you are diabetic, this one has no sugar.")))
+        await chat(editor, model, "gym", ("when?", says("Try noon. That suits your nursing shift.")))
+        await chat(editor, model, "told", ("give examples, keep it short", says("Short examples follow.")))
+        await chat(editor, model, "plain", ("why?", says("The user table works. Shorten it. The answer is yes.")))
+    assert {line["id"] for line in export(fresh)[0]} == {"told", "plain"}
+
+
 async def test_guests_and_what_was_forgotten_never_leave(fresh, model):
     fresh.use_model(model)
     with fresh.serving() as url:
