@@ -23,7 +23,7 @@ from pathlib import Path
 
 from herma import HermaError
 from herma.resources import entries, fact_rows, memory_format
-from herma.resources.caller import Caller
+from herma.resources.caller import OWNER, Caller
 from herma.resources.database import Database
 from herma.resources.fact_rows import Fact, Kind
 from herma.resources.inbox import INBOX
@@ -151,8 +151,12 @@ class _File:
             lines[key] = lines.pop(moved["digest"])
         new: dict[int, Fact] = {}
         typed = {"buffer": edition, "saved": round(self._disk.saved_at, 2)}
+        # A lead-in whose list was deleted looks like a paragraph. Only the facts that stood under it tell.
+        labels = "SELECT DISTINCT action FROM facts JOIN entries ON id = entry WHERE space = ? AND kind = ?"
+        lead_ins = memory_format.titles_ending(row[0] for row in db.execute(labels, (OWNER, self._kind)))
         for key, fact in facts.items():
-            if not (line := lines.get(key)) or (not line["fact"] and line["edition"] <= edition):
+            is_new = not (line := lines.get(key)) or (not line["fact"] and line["edition"] <= edition)
+            if is_new and memory_format.title_in(fact.text) not in lead_ins:
                 number = fact_rows.add(db, replace(fact, extra=typed), edition=newest + 1)
                 new |= {} if line else {number: fact}  # one that is back may come from an old copy
         self._end_missing(db, lines, facts.keys(), new, edition)

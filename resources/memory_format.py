@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -65,6 +65,19 @@ def read(text: str) -> tuple[list[Block], str]:
 
 def _may_lead_in(block: Block) -> bool:
     return not _BULLET.match(block.source) and len(block.fact) <= LONGEST_LABEL and bool(_LEAD_IN.fullmatch(block.fact))
+
+
+def title_in(fact: str) -> str:
+    """What it would put in the label of a list that followed it."""
+    return _last_title(fact.strip("*: ")) if _may_lead_in(Block(fact, fact)) else ""
+
+
+def titles_ending(labels: Iterable[str]) -> set[str]:
+    return {_last_title(label.removesuffix(":")) for label in labels} - {""}
+
+
+def _last_title(label: str) -> str:
+    return label.rpartition(": ")[2]
 
 
 def rewritten(changes: list[tuple[Block, str]], line_end: str) -> str:
@@ -183,6 +196,8 @@ def _end_of_paragraph(lines: list[str], start: int, fences: list[int]) -> int:
             at = fences[bisect(fences, at)] if fences and fences[-1] > at else at
         elif at > start and (_LAYOUT.fullmatch(line) or _BULLET.match(line) or line.startswith("<!--")):
             break
+        elif at == start + 1 and _LEAD_IN.fullmatch(line) and _LEAD_IN.fullmatch(lines[start].strip()):
+            break  # the list between two lead-ins was deleted
         at += 1
     return at
 

@@ -372,6 +372,18 @@ async def test_taking_a_fact_out_leaves_the_others_as_they_were(editor, notes):
     ]
 
 
+@pytest.mark.parametrize("lead_in", ["Never do these:", "**Never**"])
+@pytest.mark.parametrize("rest", ["", "\nIn Leeds.\n", "Always:\n- floss\n"])
+async def test_a_lead_in_whose_list_is_deleted_by_hand_is_no_fact(editor, fresh, notes, lead_in, rest):
+    save_as_an_editor_does(notes, f"**No meetings on Friday**\n# Health\n{lead_in}\n- smoke\n{rest}")
+    wanted = {text: fact for text, fact in (await ids(editor)).items() if "smoke" not in text}
+    save_as_an_editor_does(notes, without(notes.read_text(), "smoke"))
+    assert await ids(editor) == wanted and "**No meetings on Friday**" in wanted
+    wanted["Saved later"] = await save(editor, "Saved later")
+    save_as_an_editor_does(notes, notes.read_text() + "\n")
+    assert await ids(editor) == wanted and lead_in in notes.read_text()
+
+
 def test_no_removal_or_replacement_changes_what_another_fact_stands_under():
     chance = random.Random(1)
     shapes = ["- item {}\n"] * 3 + ["- \n", "\n", "Lead {}:\n", "Words {}.\n", "# Head {}\n", "---\n", "<!-- {} -->\n"]
