@@ -1,6 +1,7 @@
 """Conversations: every message and tool call, stored as it happens and read back as a model's history."""
 
 import json
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -60,7 +61,7 @@ class Conversations:
     ) -> int:
         """Store a message. `also` joins the same commit, which saves a wait for the disk."""
         entry = self._entry(conversation.id, message)
-        entry.action, entry.searchable = self._mask(action), searchable
+        entry.action, entry.searchable = self._action(action), searchable
 
         def job(db: sqlite3.Connection) -> int:
             if also:
@@ -73,7 +74,7 @@ class Conversations:
         self, caller: Caller, tool: str, action: str, result: str, *, searchable: bool, relays: str = ""
     ) -> None:
         """Store a call that a client made directly, outside any turn."""
-        entry = Entry("tool", self._mask(result), author=tool, action=self._mask(action), searchable=searchable)
+        entry = Entry("tool", self._mask(result), author=tool, action=self._action(action), searchable=searchable)
         entry.extra = {"relays": relays} if relays else None
 
         def job(db: sqlite3.Connection) -> None:
@@ -201,12 +202,22 @@ class Conversations:
         is_searchable = not extra.pop("is_goal", False) and bool(is_trusted)
         return Entry(role, text, conversation, author, extra=extra, searchable=is_searchable)
 
+    def _action(self, action: str) -> str:
+        """The record of forgetting comes after the wiping, so it must not say what went."""
+        return "memory_forget" if tool_behind(action) == "memory_forget" else self._mask(action)
+
     def _masked(self, value: Any) -> Any:
         if isinstance(value, dict):
             return {key: item if key == "pictures" else self._masked(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._masked(item) for item in value]
         return self._mask(value) if isinstance(value, str) else value
+
+
+def tool_behind(action: str) -> str:
+    """The tool of a stored call, also if the model reached it through `tool_call`."""
+    wrapped = action.startswith("tool_call ") and re.search(r"\Atool_call name=(\w+)| name=(\w+)\Z", action)
+    return wrapped[1] or wrapped[2] if wrapped else action.partition(" ")[0]
 
 
 def _in_view(db: sqlite3.Connection, conversation: Conversation, columns: str) -> list[sqlite3.Row]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from herma import HermaError
 from herma.resources.caller import OWNER
+from herma.resources.imports import bound_to
 
 PAGE_ROWS, PAGE_CHARACTERS = 1000, 400_000
 
@@ -19,8 +20,9 @@ def page(db: sqlite3.Connection, after: int) -> tuple[str, int]:
         "SELECT c.name AS conversation, e.ref AS id, role, author, time, action, text, kind, source, c.project,"
         # A title is made of the first message.
         " iif((SELECT undone FROM entries WHERE conversation = c.id ORDER BY id LIMIT 1), '', title) AS title,"
-        " e.id AS entry, substr(json_extract(extra, '$.relays'), 1, 200) AS relays"
-        " FROM entries e CROSS JOIN conversations c ON c.id = e.conversation"
+        " substr(json_extract(extra, '$.relays'), 1, 200) AS relays, coalesce(born, e.id) AS entry,"
+        " e.id AS number, thread, mark"
+        " FROM entries e CROSS JOIN conversations c ON c.id = e.conversation LEFT JOIN origins o ON o.entry = e.id"
         " LEFT JOIN facts f ON f.entry = e.id WHERE e.id > ? AND searchable AND c.space = ? ORDER BY e.id LIMIT ?",
         (after, OWNER, PAGE_ROWS),
     )
@@ -29,12 +31,14 @@ def page(db: sqlite3.Connection, after: int) -> tuple[str, int]:
         for row in rows:
             record = {key: value for key, value in dict(row).items() if value or key == "text"}
             record["time"] = datetime.fromtimestamp(row["time"], UTC).isoformat().replace("+00:00", "Z")
+            last, group = record.pop("number"), record.pop("thread", 0)
+            if row["mark"] is not None:  # as text, since jq would round so large a number
+                record["mark"] = f"{group:x}-{bound_to(row['text'], row['mark']):x}"
             if row["conversation"] in titled:
                 record.pop("title", None)
             titled.add(row["conversation"])
             lines.append(json.dumps(record, ensure_ascii=False) + "\n")
-            size, last = size + len(lines[-1]), row["entry"]
-            if size > PAGE_CHARACTERS:
+            if (size := size + len(lines[-1])) > PAGE_CHARACTERS:
                 break
     return "".join(lines), last
 

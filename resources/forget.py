@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from herma import HermaError
-from herma.resources import entries, fact_rows
+from herma.resources import entries, fact_rows, imports
 from herma.resources.caller import OWNER, Caller
 from herma.resources.changes import Changes
 from herma.resources.conversations import FORGOTTEN
@@ -20,9 +20,8 @@ from herma.resources.disk import replace_file
 from herma.resources.entries import LISTED
 from herma.resources.inbox import QUOTED_CHARACTERS
 from herma.resources.store import Store
-from herma.resources.traces import Traces
+from herma.resources.traces import SHORTEST_QUOTE_BYTES, Traces
 
-SHORTEST_QUOTE_BYTES = 12  # anything shorter also occurs by chance
 DISTINCTIVE_BYTES = 60
 
 
@@ -66,15 +65,14 @@ async def find(store: Store, caller: Caller, id_or_name: str) -> Target:
 
 async def forget(store: Store, caller: Caller, target: Target) -> tuple[Traces, set[Shell]]:
     """Returns once the text has left the database file."""
-    if not target.entry and (turn := store.tasks.turn_in(caller.space, target.name or "")):
-        if turn.id == caller.turn:
-            raise HermaError("A conversation cannot forget itself. The user can do it from another one.")
-        await store.tasks.cancel(turn)
+    running = [] if target.entry else store.tasks.live_in(caller.space, target.name or "")
+    if any(task.id == caller.turn for task in running):
+        raise HermaError("A conversation cannot forget itself. The user can do it from another one.")
+    await asyncio.gather(*map(store.tasks.cancel, running))
     traces = await store.database.write(lambda db: _delete(db, caller.space, target))
     store.conversations.rewritten.update(traces.former)
     naming = f"SELECT id, name FROM conversations WHERE id IN {LISTED}"
     names = {row["id"]: row["name"] for row in await store.database.rows(naming, json.dumps(list(traces.former)))}
-    names[target.conversation] = target.name
 
     # A model that has read it may be writing it down again, so its turn ends, and what that stored is wiped too.
     turns = [store.tasks.turn_in(caller.space, name) for name in names.values() if name]
@@ -82,7 +80,7 @@ async def forget(store: Store, caller: Caller, target: Target) -> tuple[Traces, 
         await asyncio.gather(*map(store.tasks.cancel, others))
         await store.database.write(traces.wipe)
     lost = {names[key]: texts for key, texts in traces.former.items() if key in names}
-    shells = await _wipe_work(store, traces, lost, target)
+    shells = await _wipe_work(store, traces, lost, target.name)
     for job in traces.paused_jobs:
         await store.outbox.tell_owner(
             f"The job {job} is now paused, as it quoted what was forgotten. Edit or delete it."
@@ -93,18 +91,18 @@ async def forget(store: Store, caller: Caller, target: Target) -> tuple[Traces, 
 
 
 def _delete(db: sqlite3.Connection, space: str, target: Target) -> Traces:
-    chosen = "id = ?" if target.entry else "conversation = ?"
-    key = target.entry["id"] if target.entry else target.conversation
-    named = db.execute(f"SELECT * FROM entries WHERE {chosen}", (key,)).fetchall()
+    whole = {} if target.entry else _with_subagents(db, space, target.conversation)
+    keys = (json.dumps(list(whole)),)
+    parts = imports.with_other_parts(db, target.entry["id"]) if target.entry else []
+    named = parts + db.execute(f"SELECT * FROM entries WHERE conversation IN {LISTED}", keys).fetchall()
     facts = _facts_of(db, space, json.dumps([row["id"] for row in named]))
     rows = list({row["id"]: row for row in named + facts}.values())
     # A short message, such as a command, also occurs where it was never copied from this one.
     quotes = [row["text"] for row in rows if row["role"] == "fact"]
-    if target.entry and len(target.entry["text"].encode()) >= DISTINCTIVE_BYTES:
-        quotes.append(target.entry["text"])
+    quotes += [row["text"] for row in parts if len(row["text"].encode()) >= DISTINCTIVE_BYTES]
     if space == OWNER:
         quotes += _wipe_results(db, target)
-    traces = Traces(space, rows, _quotable(quotes), _quotable(row["text"] for row in rows))
+    traces = Traces(space, rows, _quotable(quotes), _quotable(row["text"] for row in rows), list(whole.values()))
 
     listed = (json.dumps(list(traces.ids)),)
     entries.unindex(db, traces.ids)
@@ -117,15 +115,28 @@ def _delete(db: sqlite3.Connection, space: str, target: Target) -> Traces:
         db.execute("DELETE FROM conversations WHERE id = ?", (fact["conversation"],))
     db.execute(f"INSERT INTO forgotten SELECT id, time FROM entries WHERE id IN {LISTED}", listed)
     db.execute(f"DELETE FROM facts WHERE entry IN {LISTED}", listed)
+    db.execute(f"DELETE FROM origins WHERE entry IN {LISTED}", listed)
     db.execute(f"DELETE FROM entries WHERE id IN {LISTED}", listed)
     db.execute(
         f"DELETE FROM outbox WHERE EXISTS (SELECT 1 FROM json_each(extra, '$.facts') WHERE value IN {LISTED})", listed
     )
-    if not target.entry:
-        db.execute("DELETE FROM inbox WHERE conversation = ?", (key,))
-        db.execute("DELETE FROM conversations WHERE id = ?", (key,))
+    db.execute(f"DELETE FROM inbox WHERE conversation IN {LISTED}", keys)
+    db.execute(f"DELETE FROM conversations WHERE id IN {LISTED}", keys)
     traces.wipe(db)
     return traces
+
+
+def _with_subagents(db: sqlite3.Connection, space: str, conversation: int) -> dict[int, str]:
+    """Names by id. A subagent's conversation is named after the task that started it."""
+    family = """
+        WITH RECURSIVE family (id, name) AS (
+            SELECT id, name FROM conversations WHERE id = ?2
+            UNION SELECT c.id, c.name FROM family JOIN tasks t ON t.conversation = family.name
+                JOIN conversations c ON c.space = ?1 AND c.name > t.id || '-' AND c.name < t.id || '.'
+            WHERE t.kind = 'delegation' AND t.space = ?1
+        ) SELECT * FROM family
+    """
+    return dict(db.execute(family, (space, conversation)).fetchall())
 
 
 def _quotable(texts: Iterable[str]) -> list[str]:
@@ -166,24 +177,24 @@ def _facts_of(db: sqlite3.Connection, space: str, ids: str) -> list[sqlite3.Row]
     ).fetchall()
 
 
-async def _wipe_work(store: Store, traces: Traces, lost: dict[str, list[str]], target: Target) -> set[Shell]:
+async def _wipe_work(store: Store, traces: Traces, lost: dict[str, list[str]], name: str | None) -> set[Shell]:
     """Tasks, approvals, rules and the audit. `lost` has the texts that each conversation lost, by its name."""
 
     def holds_it(conversation: str, *parts: str) -> bool:
-        return (not target.entry and conversation == target.name) or any(
+        return conversation in traces.names or any(
             traces.is_quoted_in(part) or _overlaps(part, lost.get(conversation, ())) for part in parts
         )
 
     def asks_about_it(question: str) -> bool:
-        return question.startswith(f"Forget {target.name} ") or traces.is_named_in(question)
+        return question.startswith((f"Forget {name} ", f"Forget conversation:{name} ")) or traces.is_named_in(question)
 
     def remove_files() -> set[str]:
         paths = {row["id"]: store.home / "output" / row["id"] for row in tasks}
         holding = {row["id"] for row in tasks if holds_it(*row[1:]) or _quotes(paths[row["id"]], traces.quotes)}
         for task in holding:
             paths[task].unlink(missing_ok=True)
-        if not target.entry:
-            Changes(store.home, traces.space, target.name or "").clear()
+        for conversation in traces.names:
+            Changes(store.home, traces.space, conversation).clear()
         if traces.space == OWNER:
             _wipe_typed(store, traces)
         return holding
@@ -193,7 +204,7 @@ async def _wipe_work(store: Store, traces: Traces, lost: dict[str, list[str]], t
         asked = [
             row
             for row in db.execute(approvals, (traces.space,))
-            if row["task"] in wiped or row["conversation"] == target.name or asks_about_it(row["question"])
+            if row["task"] in wiped or row["conversation"] == name or asks_about_it(row["question"])
         ]
         lines = [
             row
@@ -209,6 +220,7 @@ async def _wipe_work(store: Store, traces: Traces, lost: dict[str, list[str]], t
             ("audit SET what", [row["id"] for row in lines]),
         ):
             db.execute(f"UPDATE {change} = ? WHERE id IN {LISTED}", (FORGOTTEN, json.dumps(ids)))
+        _wipe_names(db, traces)
         if traces.space == OWNER:
             _drop_rules(db, traces, [row["question"] for row in asked if row["answer"] == "allowed"])
         return [row for row in lines if row["kind"] == "command"]
@@ -226,6 +238,17 @@ async def _wipe_work(store: Store, traces: Traces, lost: dict[str, list[str]], t
     }
 
 
+def _wipe_names(db: sqlite3.Connection, traces: Traces) -> None:
+    names = json.dumps(traces.names)
+    for table in ("tasks", "audit"):
+        renaming = f"UPDATE {table} SET conversation = ? WHERE space = ? AND conversation IN {LISTED}"
+        db.execute(renaming, (FORGOTTEN, traces.space, names))
+    if traces.space == OWNER:
+        db.execute(f"UPDATE jobs SET origin = '' WHERE origin IN {LISTED}", (names,))
+        for table in ("notices", "recaps"):
+            db.execute(f"DELETE FROM {table} WHERE conversation IN {LISTED}", (names,))
+
+
 def _wipe_typed(store: Store, traces: Traces) -> None:
     """The terminal's history: for each message, a line with its time, and then its lines, each after a plus."""
 
@@ -233,7 +256,8 @@ def _wipe_typed(store: Store, traces: Traces) -> None:
 
     def is_kept(record: bytes) -> bool:
         typed = store.mask(b"\n".join(re.findall(rb"(?m)^\+(.*)", record)).decode(errors="replace")).strip()
-        return typed not in said and not traces.is_quoted_in(typed)
+        names_it = typed.startswith("/") and typed.partition(" ")[2].strip() in traces.names
+        return not (typed in said or names_it or traces.is_quoted_in(typed))
 
     with suppress(FileNotFoundError):
         records = re.split(rb"(?=\n# )", (path := store.home / "history").read_bytes())

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from herma.resources import entries, fact_rows
 from herma.resources.caller import OWNER
@@ -13,6 +14,9 @@ from herma.resources.conversations import TITLE_CHARACTERS
 from herma.resources.entries import Entry
 
 IMPORTER = "import"
+PART_CHARACTERS = 50_000
+"""A longer text is stored in parts. Each has the mark of the whole, less the offset where it starts."""
+_NOTING = "INSERT INTO origins VALUES (?, ?, ?, ?)"
 
 
 class Thread(NamedTuple):
@@ -46,12 +50,15 @@ def add(db: sqlite3.Connection, batch: str, clean_fact: Callable[[str], str]) ->
     """Store what is new, and count it. Each run in the batch is rows of one conversation, with their marks."""
     new: list[Entry] = []
     touched: dict[str, _Conversation] = {}
+    origins = []
     facts = offered = 0
     for group, fields, marked in json.loads(batch)["runs"]:
         thread, offered = Thread(*fields), offered + len(marked)
-        for row in _unseen(db, group, dict(marked)):
+        for mark, row in _unseen(db, group, dict(marked)):
             if row.role == "fact":
-                facts += _add_fact(db, thread, row, clean_fact)
+                if number := _add_fact(db, thread, row, clean_fact):
+                    db.execute(_NOTING, (number, group, mark, row.entry))
+                    facts += 1
                 continue
             if not (conversation := touched.get(thread.name)):
                 conversation = touched[thread.name] = _conversation_for(db, thread)
@@ -61,7 +68,8 @@ def add(db: sqlite3.Connection, batch: str, clean_fact: Callable[[str], str]) ->
                 conversation.title = _title(row.text)
             new.append(Entry(row.role, row.text, conversation.id, row.author, row.action, time=when, ref=row.ref))
             new[-1].extra = {"relays": row.relays} if row.relays else None
-    entries.insert_many(db, new)
+            origins.append((group, mark, row.entry))
+    db.executemany(_NOTING, [(number, *origin) for number, origin in enumerate(origins, entries.insert_many(db, new))])
     db.executemany(
         "UPDATE conversations SET title = coalesce(nullif(?, ''), name), updated = ? WHERE id = ?",
         [(each.title, each.updated, each.id) for each in touched.values()],
@@ -69,20 +77,35 @@ def add(db: sqlite3.Connection, batch: str, clean_fact: Callable[[str], str]) ->
     return {"messages": len(new), "facts": facts, "known": offered - len(new) - facts}
 
 
-def _unseen(db: sqlite3.Connection, group: int, by_mark: dict[int, list[Any]]) -> Iterator[Row]:
+def with_other_parts(db: sqlite3.Connection, entry: int) -> list[sqlite3.Row]:
+    return db.execute(
+        "SELECT * FROM entries WHERE id IN (SELECT ?1 UNION SELECT other.entry FROM origins it JOIN origins other"
+        " USING (thread) WHERE it.entry = ?1 AND abs(other.mark - it.mark) < 1 << 30"
+        f" AND (other.mark - it.mark) % {PART_CHARACTERS} = 0)",
+        (entry,),
+    ).fetchall()
+
+
+def bound_to(text: str, mark: int) -> int:
+    """A mark for an export, or back from one. A line whose text is changed on the way is thus another message."""
+    return mark ^ crc32(text.encode(errors="replace"))
+
+
+def _unseen(db: sqlite3.Connection, group: int, by_mark: dict[int, list[Any]]) -> Iterator[tuple[int, Row]]:
     """Those that were never imported, nor exported from this home. A group's marks are kept together."""
     marking = "INSERT OR IGNORE INTO imported SELECT ?, value FROM json_each(?) RETURNING mark"
     new = {mark for (mark,) in db.execute(marking, (group, json.dumps(list(by_mark))))}
     from_here = (
-        "SELECT 1 FROM entries WHERE id = ?1 AND abs(time - ?2) < 0.001"
+        "SELECT 1 FROM entries WHERE id = ?1 AND abs(time - ?2) < 0.001 AND id NOT IN (SELECT entry FROM origins)"
         " UNION SELECT 1 FROM forgotten WHERE entry = ?1 AND abs(time - ?2) < 0.001"
     )
-    for row in (Row(*fields) for mark, fields in by_mark.items() if mark in new):
+    for mark, row in ((mark, Row(*fields)) for mark, fields in by_mark.items() if mark in new):
         if not (row.entry and db.execute(from_here, (row.entry, row.time)).fetchone()):
-            yield row
+            yield mark, row
 
 
-def _add_fact(db: sqlite3.Connection, thread: Thread, row: Row, clean: Callable[[str], str]) -> bool:
+def _add_fact(db: sqlite3.Connection, thread: Thread, row: Row, clean: Callable[[str], str]) -> int:
+    """Its id, if it is new."""
     text, project, heading = map(clean, (row.text, thread.project, row.action))
     kind: fact_rows.Kind = "user" if row.author == "user" else "memory"
     fact = fact_rows.Fact(text, kind, thread.source, project, time=row.time or time.time(), heading=heading)
@@ -90,7 +113,7 @@ def _add_fact(db: sqlite3.Connection, thread: Thread, row: Row, clean: Callable[
     number = fact_rows.save(db, fact) if text else 0
     if is_new := db.total_changes > changes:
         db.execute("UPDATE entries SET ref = ? WHERE id = ?", (row.ref, number))
-    return is_new
+    return number if is_new else 0
 
 
 def _conversation_for(db: sqlite3.Connection, thread: Thread) -> _Conversation:

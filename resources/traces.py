@@ -10,16 +10,17 @@ from typing import Any
 
 from herma.resources import entries
 from herma.resources.caller import OWNER
-from herma.resources.conversations import FORGOTTEN, TITLE_CHARACTERS, Message
+from herma.resources.conversations import FORGOTTEN, TITLE_CHARACTERS, Message, tool_behind
 from herma.resources.entries import LISTED
 from herma.resources.retellings import RETELLS_FORGOTTEN, details_in
 
+SHORTEST_QUOTE_BYTES = 12  # anything shorter also occurs by chance
 _IN_SPACE = "conversation IN (SELECT id FROM conversations WHERE space = ?)"
 _HOLDS = "holds(CAST({} AS BLOB))".format  # as text, it would end at a NUL
 _HOLDS_IT = _HOLDS("action || text || coalesce(extra, '')")
 _JOB_COLUMNS = ("runs.result", "outbox.title", "outbox.text", "jobs.name", "jobs.body")
 _PUBLIC_ID = re.compile(r"\b[fm]([0-9]{1,18})\b")
-_ARGUMENT_NAME = re.compile(r" [a-z]+=")
+_ARGUMENT_NAME = re.compile(r""" [a-z]+=|["'][a-z]+["']:""")
 _WORD = re.compile(r"\w{2,}")
 
 
@@ -32,6 +33,8 @@ class Traces:
     """Texts to take out wherever they occur word for word."""
     echoes: list[str]
     """Texts to take out only of the conversations that held, recalled or read a forgotten entry."""
+    names: list[str]
+    """Of the conversations that were forgotten whole."""
     redacted: set[int] = field(default_factory=set)
     paused_jobs: list[str] = field(default_factory=list)
     former: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -50,6 +53,7 @@ class Traces:
         for row in self.rows:
             self._note_loss(db, row)
         self._wipe_calls(db)
+        self._wipe_requests(db)
         self._wipe_messages(db, self.quotes, _IN_SPACE, self.space)
         changed = json.dumps(list(self.former))
         self._wipe_messages(db, self.echoes, f"conversation IN {LISTED}", changed)
@@ -79,6 +83,9 @@ class Traces:
         """One that loses a part of its instructions must not run with the rest."""
         pausing = f"UPDATE jobs SET next = NULL, paused = ? WHERE next AND {_HOLDS('body')} RETURNING id"
         self.paused_jobs += [row[0] for row in db.execute(pausing, ("A part of it was forgotten.",))]
+        for key, text in db.execute("SELECT key, text FROM outbox WHERE run IS NULL AND text != ''").fetchall():
+            if len(text.encode()) >= SHORTEST_QUOTE_BYTES and any(text in whole for whole in self.texts):
+                db.execute("DELETE FROM outbox WHERE key = ?", (key,))
         for table, column in (each.split(".") for each in _JOB_COLUMNS):
             for number, text in db.execute(f"SELECT rowid, {column} FROM {table} WHERE {_HOLDS(column)}").fetchall():
                 db.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (_unquoted(text, self.quotes), number))
@@ -86,22 +93,35 @@ class Traces:
     def _wipe_calls(self, db: sqlite3.Connection) -> None:
         """Memory calls that saved it, found it or looked for it, and the arguments behind a forgotten result."""
         calls = [row for row in self.rows if row["role"] == "tool"]
-        memory_calls = "SELECT * FROM entries WHERE role = 'tool' AND author GLOB 'memory_*'"
-        for row in db.execute(f"{memory_calls} AND author != 'memory_forget' AND {_IN_SPACE}", [self.space]).fetchall():
+        memory_calls = "role = 'tool' AND (author GLOB 'memory_*' OR author = 'tool_call' AND instr(action, 'memory_'))"
+        for row in db.execute(f"SELECT * FROM entries WHERE {memory_calls} AND {_IN_SPACE}", [self.space]).fetchall():
+            if not (tool := tool_behind(row["action"]) or row["author"]).startswith("memory_"):
+                continue
             is_found = self.is_named_in(row["text"])
-            if is_found or self._is_about_it(row):
-                text = FORGOTTEN if is_found or row["author"] == "memory_ask" else row["text"]
-                self._rewrite(db, row, row["author"], text, _extra(row))
+            if tool != "memory_forget" and (is_found or self._is_about_it(row, tool)):
+                text = FORGOTTEN if is_found or tool == "memory_ask" else row["text"]
+                self._rewrite(db, row, tool, text, _extra(row))
                 calls.append(row)
-                if row["author"] == "memory_save":
+                if tool == "memory_save":
                     _keep_from_learning(db, row)
         for row in calls:
             if call_id := _extra(row).get("tool_call_id"):
                 self._wipe_arguments(db, row, call_id)
 
-    def _is_about_it(self, call: sqlite3.Row) -> bool:
-        values = _ARGUMENT_NAME.split(call["action"])[1:]
-        if call["author"] == "memory_save":
+    def _wipe_requests(self, db: sqlite3.Connection) -> None:
+        """A model's calls to forget a conversation by its name."""
+        asking = f"SELECT * FROM entries WHERE ? AND role = 'assistant' AND instr(extra, ?) AND {_IN_SPACE}"
+        names = {form for name in self.names for form in (name, json.dumps(name)[1:-1])}
+        for row in db.execute(asking, (bool(names), '"memory_forget"', self.space)).fetchall():
+            for call in (calls := _extra(row).get("tool_calls", [])):
+                given = call["arguments"]
+                if "memory_forget" in (call["name"], given.get("name")) and any(name in str(given) for name in names):
+                    call["arguments"] = {key: value for key, value in given.items() if key == "name"}
+                    self._rewrite(db, row, "", row["text"], {"tool_calls": calls})
+
+    def _is_about_it(self, call: sqlite3.Row, tool: str) -> bool:
+        values = _ARGUMENT_NAME.split(call["action"].replace(f" name={tool}", ""))[1:]
+        if tool == "memory_save":
             return self.is_quoted_in(call["action"]) or any(value.strip() in self.texts for value in values)
         words = _WORD.findall(" ".join(values).casefold())
         shared = [word in self._all_words for word in words if len(word.encode()) > 3]
@@ -110,7 +130,7 @@ class Traces:
 
     @cached_property
     def _all_words(self) -> str:
-        return " ".join({word for text in self.texts for word in _WORD.findall(text.casefold())})
+        return " ".join({word for text in (*self.texts, *self.names) for word in _WORD.findall(text.casefold())})
 
     def _wipe_arguments(self, db: sqlite3.Connection, result: sqlite3.Row, call_id: str) -> None:
         for row in db.execute(

@@ -83,9 +83,12 @@ class Follower(Feature):
         from herma.server.importers.batches import batches
         from herma.server.importers.sessions import SESSIONS
 
-        session = SESSIONS[host](path, offset)
-        new = (message for message in session.messages() if (message.time or time.time()) >= consent["since"])
+        session, skipped = SESSIONS[host](path, offset), dict[str, str]()
+        read = session.messages(skipped.__setitem__)
+        new = (message for message in read if (message.time or time.time()) >= consent["since"])
         ready = batches(new, self._settings.mask)
         while batch := await asyncio.to_thread(next, ready, None):
             await self._store.database.write(partial(imports.add, batch=batch, clean_fact=self._store.facts.cleaned))
+        for what, why in skipped.items():
+            await self._store.outbox.tell_owner(f"Memory lacks {what}: {why}.")
         return session.resume_at

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from herma import HermaError
 from herma.resources import forget
+from herma.resources.conversations import FORGOTTEN
 from herma.resources.fact_rows import Kind
 from herma.resources.facts import FactScope
 from herma.resources.secrets import MASK
@@ -79,6 +80,7 @@ async def _reset_shell(call: Call, shell: forget.Shell) -> str:
     with suppress(HermaError):
         command = Command(_DROP_STATE, call.services.machines.get(shell.backend), wish_of(caller), RESET_SECONDS)
         task = call.services.commands.start(caller, command, background=False)
+        task.conversation = FORGOTTEN  # if it is slow, it gets a row
         await call.follow(task)
         if task.exit_code == 0:
             return "The shell that had it was reset, with its folder and variables."

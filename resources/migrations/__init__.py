@@ -8,7 +8,8 @@ from herma.resources.migrations import (
     step5_chats,
     step6_reach,
     step7_marks,
+    step8_origins,
 )
 
-_STEPS = (step1_core, step2_skills, step3_jobs, step4_agents, step5_chats, step6_reach, step7_marks)
+_STEPS = (step1_core, step2_skills, step3_jobs, step4_agents, step5_chats, step6_reach, step7_marks, step8_origins)
 MIGRATIONS = [step.SQL for step in _STEPS]

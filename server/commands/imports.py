@@ -90,14 +90,14 @@ def sessions(arguments: Namespace) -> None:
     def messages() -> Iterator[Message]:
         for file in [path] if path.is_file() else map(Path, session_files(path)):
             try:
-                yield from SESSIONS[host.name](file).messages()
+                yield from SESSIONS[host.name](file).messages(run.skip)
             except OSError as error:
                 run.skip(str(file), str(error.strerror))
 
     run.send(messages())
     if not run.counts:
         raise HermaError(f"Found no session of {host.title} in {path}.")
-    run.finish("file")
+    run.finish("item")
 
 
 class _Import:

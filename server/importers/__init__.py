@@ -24,6 +24,8 @@ class Message(NamedTuple):
     """In an export, the row that it came from, so that the same home does not take it in again."""
     relays: str = ""
     """The outside content that it may repeat."""
+    mark: tuple[int, int] | None = None
+    """In an export, the group and mark that it was imported under, as its text, time or name may since differ."""
 
 
 def text_in(content: Any) -> str:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, TextIO
 
 from herma import HermaError
-from herma.resources.imports import Thread
+from herma.resources.imports import Thread, bound_to
 from herma.resources.memory_format import folder
 from herma.server.importers import MAX_LINE_BYTES, Message
 from herma.server.importers.times import parse_time
@@ -23,7 +23,7 @@ _SPELLINGS = {
 }
 _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
 _LABELS = ("conversation", "id", "role", "author", "source", "project", "title", "relays")
-_KEYS = frozenset({*_LABELS, "text", "action", "time", "kind", "entry"})
+_KEYS = frozenset({*_LABELS, "text", "action", "time", "kind", "entry", "mark"})
 _OTHER_FORMATS = {
     "\udcff\udcfe|\udcfe\udcff|\0?[{\\[]\0": (
         "The file is UTF-16, as PowerShell's `>` writes. Save it as UTF-8, there with `Set-Content -Encoding utf8`."
@@ -32,6 +32,7 @@ _OTHER_FORMATS = {
     r"\s*\{\s*$": "The file's objects span lines. Write one message a line: jq -c . FILE | herma import jsonl -",
 }
 """By how their first line starts."""
+_MARK = re.compile(r"([0-9a-f]{1,6})-([0-3]?[0-9a-f]{1,15})")
 _decode = json.JSONDecoder().decode
 _folder = lru_cache(folder)
 
@@ -107,7 +108,9 @@ def _message(record: dict[str, Any], zone: tzinfo | None) -> Message | None:
         author = str(record.get("kind") or "").strip().lower()
     entry = entry if type(entry := record.get("entry")) is int and 0 < entry < 2**63 else 0
     thread = Thread(conversation, source.lower() or "import", project and _folder(project), title)
-    return Message(thread, role, text, time, ref or None, author, action, entry, relays)
+    found = "mark" in record and _MARK.fullmatch(str(record["mark"]))
+    mark = (int(found[1], 16), bound_to(text, int(found[2], 16))) if found else None
+    return Message(thread, role, text, time, ref or None, author, action, entry, relays, mark)
 
 
 def _label(key: str, value: object) -> str:

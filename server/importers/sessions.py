@@ -4,7 +4,7 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -66,17 +66,24 @@ class Session(ABC):
         recent = [start for start, _, _ in self._calls.values() if self._offset - start < ABANDONED_AFTER_BYTES]
         return min(recent, default=self._offset)
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self, complain: Callable[[str, str], object]) -> Iterator[Message]:
+        """`complain` hears what is left out for its size, and why."""
         with self._path.open("rb") as file:
             self._begin(file)
             file.seek(self._offset)
             while line := file.readline(MAX_LINE_BYTES):
-                try:
-                    yield from self._read(json.loads(line.decode("utf-8-sig", "replace")))
-                except _STRANGE:
-                    if not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
-                        return  # the host is still writing it
-                self._offset += len(line)
+                if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
+                    while (line := file.readline(MAX_LINE_BYTES)) and not line.endswith(b"\n"):
+                        pass
+                    where = f"the line at byte {self._offset:,} of {self._path}"
+                    complain(where, f"it is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+                else:
+                    try:
+                        yield from self._read(json.loads(line.decode("utf-8-sig", "replace")))
+                    except _STRANGE:
+                        if not line.endswith(b"\n"):
+                            return  # the host is still writing it
+                self._offset = file.tell()
 
     def _begin(self, file: BinaryIO) -> None:  # noqa: B027
         """Reads what holds for the whole session."""

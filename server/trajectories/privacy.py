@@ -11,10 +11,10 @@ from typing import Any
 
 from herma.clients.planner.models.messages import Message
 from herma.resources.conversations import FORGOTTEN
-from herma.resources.forget import SHORTEST_QUOTE_BYTES
 from herma.resources.retellings import RETELLS_FORGOTTEN, details_in
 from herma.resources.search.english import FACT_FILLERS, NUMBER_TERMS, SMALL_TALK, STOP_WORDS, TIME_TERMS
 from herma.resources.search.terms import indexed_text
+from herma.resources.traces import SHORTEST_QUOTE_BYTES
 from herma.server.trajectories.trajectory import calls_in, tool_behind
 
 _MEMORY_STARTS = re.compile(r"\n\[(?:The user's profile|From memory|[fm]\d+\] )")

@@ -47,7 +47,8 @@ async def test_a_fact_leaves_every_file_with_its_history_and_its_recall(editor, 
     await chat(editor, f"Remember: {FACT}")
     fact = await id_of(editor, "quokkaberry", "fact")
     looks = calls(("memory_search", {"query": "quokkaberry"}), ("memory_read", {"id": fact}))
-    model.script(looks, says(f"Found it. {FACT}"))
+    asks = calls(("tool_call", {"name": "memory_ask", "arguments": '{"question": "Is it quokkaberry?"}'}))
+    model.script(looks, asks, says("Yes, quokkaberry"), says(f"Found it. {FACT}"))
     await chat(editor, "What is the vault phrase?", "other")
     await use(editor, "shell", command=f"seq 3000; cat {fresh.home}/MEMORY.md; seq 3000")
     assert len(files_holding(fresh, "quokka")) >= 3
@@ -138,6 +139,31 @@ async def test_a_conversation_is_forgotten_by_name(editor, fresh, model, person)
     assert_clean_and_valid(model.requests[-1])
     assert files_holding(fresh, "quokka") == []
     assert "Nothing in memory" in await refusal(editor, "memory_forget", id="private")
+
+
+@pytest.mark.parametrize("by", ["client", "planner"])
+async def test_a_conversation_takes_its_name_subagents_commands_and_letters_along(editor, fresh, model, by):
+    name = "quokka-plans"
+    model.script(
+        calls(("delegate", {"goals": ["Count each quokka"]})),
+        runs("echo one quokka"),
+        says("There is one quokka"),
+        calls(("shell", {"command": "echo quokka; sleep 600", "background": True})),
+        calls(("send_message", {"to": "inbox", "text": "The quokka is counted"})),
+        calls(("cron_add", {"when": "every day at 9", "text": "Stretch"})),
+    )
+    await chat(editor, "Take a census", name)
+    assert fresh.rows("SELECT origin FROM jobs") == [(name,)] and fresh.rows("SELECT 1 FROM outbox")
+    FileHistory(fresh.home / "history").store_string(f"/resume {name}")
+    await use(editor, "memory_search", query=name)
+    if by == "client":
+        await use(editor, "memory_forget", id=name)
+    else:
+        model.script(calls(("tool_call", {"name": "memory_forget", "arguments": f'{{"id": "conversation:{name}"}}'})))
+        await chat(editor, "Erase that talk")
+        assert_clean_and_valid(model.requests[-1])
+    await use(editor, "shell", command="true")  # whatever was still to be written goes first
+    assert files_holding(fresh, "quokka") == []
 
 
 async def test_the_planner_must_ask_and_then_no_longer_sees_it(editor, fresh, model, person):

@@ -14,6 +14,7 @@ from herma.server.importers.jsonl import read_jsonl
 from herma.server.importers.times import parse_time
 from support.herma import Herma, use
 from support.history import append, exported, import_records, texts
+from support.memory import files_holding
 from support.model import says
 
 MOMENT = datetime(2026, 5, 14, 9, 12, tzinfo=UTC).timestamp()
@@ -126,14 +127,23 @@ def test_the_owners_zone_and_secrets_apply(herma, model):
     import_records(herma, line | {"action": "echo hunter2hunter2"})
     (record,) = exported(herma, conversation="z")
     assert (record["time"], record["text"]) == ("2026-05-14T09:12:00Z", "key [secret]")
-    assert "hunter2" not in json.dumps(record)
+    labels = dict.fromkeys(("id", "author", "source", "project", "relays"), "hunter2hunter2")
+    keys = ["hunter2hunter2", f"ghp_{'hunter2' * 5}"]
+    import_records(herma, *({"conversation": f"key {key}", "text": "named", **labels} for key in keys))
+    assert len({each["conversation"] for each in exported(herma, text="named")}) == 2
+    assert [name for name in files_holding(herma, "hunter2") if name != "config.toml"] == []
 
 
-def test_a_long_text_is_stored_whole_in_parts(herma):
-    text = "lorem " * 40_000 + "quokka"
-    import_records(herma, {"conversation": "long", "id": "big", "text": text})
-    assert "".join(texts(herma, conversation="long")) == text
-    assert herma.call("memory_search", query="quokka")["hits"][0]["ref"] == "big"
+@pytest.mark.parametrize("about", [{"id": "big"}, {}, {"role": "fact"}])
+def test_a_long_text_is_stored_whole_in_parts_and_forgotten_as_one(herma, about):
+    text = "wombat" + "-lorem" * 20_000 + "-quokka-" + "ipsum-" * 10_000 + "numbat"
+    import_records(herma, *({"conversation": "long", "text": each, **about} for each in ("Stays.", text)))
+    assert text in "".join(texts(herma))
+    hit = herma.call("memory_search", query="quokka")["hits"][0]
+    assert hit.get("ref") == about.get("id")
+    forgotten = herma.call("memory_forget", id=hit["id"])
+    assert forgotten["messages"] + forgotten["facts"] == 4
+    assert files_holding(herma, "wombat") == files_holding(herma, "numbat") == []
 
 
 async def test_an_imported_conversation_is_listed_and_resumed_but_never_joins_a_live_one(herma, model):
@@ -154,12 +164,15 @@ def test_an_export_gives_a_new_home_the_same_memory_and_its_own_home_nothing(fre
     model.otherwise = says("Ahoj\u2028světe.")
     fresh.use_model(model)
     fact = {"role": "fact", "kind": "user", "project": "/srv/app", "text": "Likes tabs.", "time": MOMENT}
+    key = f"ghp_{'a' * 36}"
+    original = [fact, *({"conversation": "c", "text": text} for text in ("ok", "ok", key, "long " * 11_000))]
+    original.append({"conversation": key, "id": key, "text": "A name with a key"})
     with fresh.serving() as url:
         fresh.ask("Say hello.")
         fresh.call("shell", command="curl() { echo barnacle; }; curl example.org")
         old = fresh.call("memory_save", text="I work at Acme.")["id"]
         fresh.call("memory_save", text="I work at Bolt.", replaces=old)
-        import_records(fresh, fact, *[{"conversation": "c", "text": "ok"}] * 2)
+        import_records(fresh, *original)
         guest = fresh.token("visitor", "read,write", "--guest")
         fresh.run("call", "memory_save", '{"text": "A guest said this."}', "--url", url, "--token", guest)
         dump = fresh.run("export", "jsonl").stdout
@@ -168,17 +181,27 @@ def test_an_export_gives_a_new_home_the_same_memory_and_its_own_home_nothing(fre
 
     other = Herma(tmp_path / "other")
     try:
-        assert "5 messages and 2 facts" in other.run("import", "jsonl", "-", input=dump).stdout
+        assert "9 messages and 2 facts" in other.run("import", "jsonl", "-", input=dump).stdout
         before, after = (
-            sorted(json.dumps(record | {"entry": 0, "title": ""}, sort_keys=True) for record in records)
+            sorted(json.dumps(record | {"mark": "", "title": ""}, sort_keys=True) for record in records)
             for records in (map(json.loads, dump.split("\n")[:-1]), exported(other))
         )
         assert before == after
         found = other.call("memory_search", query="barnacle")
         assert "barnacle" in found["hits"][0]["text"] and found["outside"] == "curl"
         assert "Likes tabs." in (other.home / "USER.md").read_text()
+        assert "Imported 0 messages." in import_records(other, *original).stdout
+        assert "Imported 0 messages." in import_records(fresh, *exported(other)).stdout
+        edited = [record | {"text": "fine"} for record in exported(other, text="ok")]
+        assert "Imported 2 messages." in import_records(other, *edited).stdout
     finally:
         other.run("stop")
+
+
+def test_an_exports_numbers_are_not_taken_for_those_of_its_own_earlier_lines(fresh):
+    same_day = {"conversation": "diary", "time": "2026-05-14"}
+    lines = [{**same_day, "text": f"Line {number}", "entry": 1500 - number} for number in range(1500)]
+    assert "Imported 1,500 messages.\n" in import_records(fresh, *lines).stdout
 
 
 async def test_calls_are_answered_during_an_import(herma, tmp_path):

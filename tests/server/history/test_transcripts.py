@@ -126,7 +126,7 @@ def test_strange_records_are_passed_over(tmp_path_factory, records):
     (file := tmp_path_factory.getbasetemp() / "strange.jsonl").unlink(missing_ok=True)
     append(file, *records, claude("user", "Kept."), codex_says("user", "Kept."))
     for session in SESSIONS.values():
-        *_, last = batches(session(file).messages(), str)
+        *_, last = batches(session(file).messages(print), str)
         assert "Kept." in last
 
 
@@ -134,7 +134,7 @@ def test_strange_records_are_passed_over(tmp_path_factory, records):
 def test_tags_that_are_never_closed_stay_and_take_linear_time(tmp_path):
     typed = "<skill>" * 100_000
     file = append(tmp_path / "s.jsonl", claude("user", f"{typed}<system-reminder>Rules.</system-reminder>"))
-    assert [message.text for message in SESSIONS["claude-code"](file).messages()] == [typed]
+    assert [message.text for message in SESSIONS["claude-code"](file).messages(print)] == [typed]
 
 
 def test_new_words_flow_in_across_half_lines_and_restarts_and_forgotten_ones_stay_out(fresh):
@@ -158,6 +158,16 @@ def test_new_words_flow_in_across_half_lines_and_restarts_and_forgotten_ones_sta
     append(rewritten, claude("assistant", "Done.")).replace(file)
     wait_for(fresh, "Done.")
     assert texts(fresh) == ["Built.", "Done."]
+
+
+def test_a_line_over_the_limit_is_named_and_the_rest_is_kept(fresh):
+    fresh.run("connect", "claude-code", "--capture")
+    records = claude("user", "Before."), claude("user", "x" * 2**25), claude("user", "After.")
+    file = append(fresh.user_home / ".claude/projects/p/s.jsonl", *records)
+    told = f"the line at byte {len(json.dumps(records[0])) + 1} of {file}: it is over the limit of 32 MiB"
+    assert told in fresh.run("import", "claude-code").stderr
+    wait_until(lambda: fresh.rows("SELECT 1 FROM outbox WHERE instr(text, ?)", told))
+    assert texts(fresh) == ["Before.", "After."]
 
 
 def test_only_hosts_with_consent_are_read(fresh):
