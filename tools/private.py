@@ -10,7 +10,7 @@ RUNS_LATER = """
     .envrc .husky .githooks .pre-commit-config.yaml lefthook.yml HEAD .vscode .idea .zed .devcontainer .nvim.lua .exrc
     .cursor .windsurf .claude .codex .gemini .continue .roo .kiro .opencode opencode.json .mcp.json .agents/skills
 """
-# In the user's home.
+# In the user's home. Unlike what `settings` finds, these are hidden even from a project that holds them.
 _CREDENTIALS = """
     .ssh .gnupg .netrc .git-credentials .git-credential-cache .config/git/credentials .config/gh .config/glab-cli
     .aws .azure .config/gcloud .kube .docker .config/containers/auth.json .oci .config/doctl .config/rclone .s3cfg
@@ -18,17 +18,21 @@ _CREDENTIALS = """
     .npmrc .yarnrc.yml .pypirc .config/pypoetry/auth.toml .local/share/uv/credentials .cargo/credentials
     .cargo/credentials.toml .gem/credentials .m2/settings.xml .gradle/gradle.properties .config/composer/auth.json
     .cache/huggingface/token .cache/huggingface/stored_tokens .password-store .local/share/keyrings
-    .local/share/kwalletd .config/op .config/sops .pki .Xauthority .bash_history .zsh_history
+    .local/share/kwalletd .config/op .config/sops .pki .Xauthority .secrets .pulumi .wrangler .dbt .snowflake
     .mozilla .thunderbird .config/mozilla .config/google-chrome .config/chromium .config/BraveSoftware
     .config/microsoft-edge .var/app snap .herma .hermes .claude .claude.json .codex .gemini .cursor .config/Claude
     .config/Code .config/Cursor .config/github-copilot .local/share/opencode .config/zed .config/devin .codeium
-    .continue .kaggle .local/share/fish .python_history .psql_history .mysql_history
+    .continue .qwen .copilot .openclaw .kaggle .huggingface .jupyter .ipython .bashrc.d .zsh .oh-my-zsh/custom
+    .bash_sessions .zsh_sessions .local/share/fish .local/share/atuin .local/state/herma
     Library/Keychains Library/Cookies Library/Safari Library/Mail Library/Messages Library/Containers
 """
 _MAC_APPS = ("Google", "Firefox", "BraveSoftware", "Microsoft Edge", "Claude", "Code", "Cursor", "com.vercel.cli")
 CREDENTIALS = [*_CREDENTIALS.split(), *(f"Library/Application Support/{app}" for app in _MAC_APPS)]
 _NAMED_BY_VARIABLES = ("XDG_RUNTIME_DIR", "KUBECONFIG")
 _MOVED_BY_VARIABLES = {"XDG_CONFIG_HOME": ".config/", "XDG_DATA_HOME": ".local/share/", "CARGO_HOME": ".cargo/"}
+# The settings that git and toolchains need: dotfiles by their names' endings, and folders in ~/.config.
+OPEN_DOTFILES = r"(git(config|ignore|attributes|message)[^/]*|-versions?|(nvm|asdf|conda)rc|mise.toml|editorconfig)$"
+OPEN_CONFIGS = ("git", "jj", "pip", "uv", "pypoetry", "conda", "ruff", "go", "nvm", "yarn", "composer", "mise", "nix")
 
 
 def real(path: Path | str) -> Path:
@@ -43,6 +47,24 @@ def is_under(path: Path, folders: Sequence[Path | str]) -> bool:
 def credentials(env: Mapping[str, str]) -> list[str]:
     user_home = str(Path.home())
     return [*(f"{user_home}/{name}" for name in CREDENTIALS), *moved_credentials(env)]
+
+
+def settings(env: Mapping[str, str]) -> list[str]:
+    """Dotfiles and what is in ~/.config. Any may hold keys, as rc files and histories do, so no list could be whole."""
+    home = real(Path.home())
+    found = [each for each in _entries(home) if each.name.startswith(".") and os.path.isfile(each)]
+    found = [each for each in found if not re.search(OPEN_DOTFILES, each.name)]
+    for folder in {real(home / ".config"), real(home / env.get("XDG_CONFIG_HOME", ""))} - {home}:
+        found += [each for each in _entries(folder) if each.name not in OPEN_CONFIGS]
+    paths = (os.path.realpath(each) if each.is_symlink() else each.path for each in found)
+    return [path for path in paths if not f"{home}/".startswith(f"{path.rstrip('/')}/")]
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
 
 
 def moved_credentials(env: Mapping[str, str]) -> list[str]:
@@ -63,10 +85,14 @@ def runs_later(inside_project: Path) -> bool:
 
 def may_hold_keys(home: Path, project: Path, *paths: Path) -> bool:
     named = credentials(os.environ)
-    private = ["/proc", *named, *map(os.path.realpath, filter(os.path.exists, named))]
+    private = ["/proc", *named, *(os.path.realpath(path) for path in named if os.access(path, os.F_OK))]
     # A project may itself lie in such a folder, as Herma's workspace does.
     open_to_it = [project] if is_under(project, private) else []
-    return any(is_hermas(home, path) or (is_under(path, private) and not is_under(path, open_to_it)) for path in paths)
+    if any(is_hermas(home, path) or (is_under(path, private) and not is_under(path, open_to_it)) for path in paths):
+        return True
+    elsewhere = [path for path in paths if not path.is_relative_to(project)]
+    found = settings(os.environ) if elsewhere else []
+    return any(is_under(path, found) for path in elsewhere)
 
 
 def may_reach_keys(home: Path, project: Path, words: Sequence[str]) -> bool:
@@ -75,7 +101,11 @@ def may_reach_keys(home: Path, project: Path, words: Sequence[str]) -> bool:
     if _passes("//".join(pieces), ["..", *CREDENTIALS]) or any(re.match(r"~[^/]", piece) for piece in pieces):
         return True
     paths = [real(project / os.path.expanduser(piece)) for piece in pieces]
-    return may_hold_keys(home, project, *paths) or any(map(home.is_relative_to, paths))
+    # An earlier command may have left the shell in the user's home.
+    at_home = (Path.home() / piece for piece in pieces if re.match(r"(\./+)*\.[^/]", piece))
+    paths += map(real, filter(os.path.exists, at_home))
+    above = (home, Path.home() / ".config")
+    return may_hold_keys(home, project, *paths) or any(each.is_relative_to(path) for each in above for path in paths)
 
 
 def _passes(path: str, names: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ import pytest
 from herma import HermaError
 from herma.tools.backends import sandbox
 from herma.tools.backends.base import Wish, digest
+from support.box import set_options
 from support.herma import Herma, is_alive, refusal, skip_or_fail, use, wait_until
 
 GIT = "git -c user.name=Ana -c user.email=ana@example.org -c protocol.file.allow=always"
@@ -98,6 +99,26 @@ async def test_credentials_and_hermas_home_are_hidden_from_commands_and_file_too
     assert await run(editor, "cat ~/.aws/credentials ~/.netrc 2>/dev/null; true") == ""
 
 
+async def test_settings_at_home_are_hidden_but_for_the_toolchains_and_the_projects_own(editor, boxed):
+    home = boxed.user_home
+    secrets = [put(home / name) for name in (".env", ".github_token", ".node_repl_history", ".config/any/key")]
+    (home / ".zshrc").symlink_to(linked := put(home / "dotfiles/zshrc"))
+    (home / ".vimrc").symlink_to(put(boxed.project / "vimrc", "open"))
+    needed = [put(home / name, "open") for name in (".work.gitconfig", ".tool-versions", ".config/git/ignore", "notes")]
+    needed += [put(boxed.project / ".env", "open"), home / ".vimrc"]
+    assert await run(editor, shlex.join(["cat", *map(str, needed)])) == "open" * len(needed)
+    secrets += [linked, home / ".zshrc", put(home / ".env.local"), put(home / ".config/later/key")]
+    for path in secrets:
+        assert "hides" in await fail(editor, f"cat {path}")
+    assert await run(editor, "bash -lc 'echo quiet' 2>&1") == "quiet\n"
+
+    set_options(boxed, "sandbox", readable=["~/.zshrc", "~/.config/any/key"], writable="~/.config/later")
+    assert await run(editor, "cat ~/.zshrc ~/.config/{any,later}/key && touch ~/.config/later/new") == "private" * 3
+    await fail(editor, "echo x >>~/.zshrc || echo x >>~/.config/any/key || cat ~/.env")
+    for path in (".zshrc", ".vimrc"):
+        (home / path).unlink()
+
+
 async def test_credentials_that_a_later_client_has_moved_are_hidden_too(editor, boxed):
     secrets = [put(boxed.user_home / "work" / name) for name in ("cluster", "settings/gh/hosts.yml")]
     await run(editor, "true")
@@ -111,7 +132,7 @@ async def test_what_the_user_saves_at_home_is_seen_by_the_next_call_while_all_go
     serve = "import socket; s = socket.create_server(('127.0.0.1', 8000)); print(input())"
     job = (await use(editor, "shell", command=f"python3 -c {shlex.quote(serve)}", background=True))["task"]
     await run(editor, f"kept=yes; until {reach}; do sleep 0.02; done")
-    names = ("notes.txt", "fresh/inner", ".config/tool.toml", ".local/share/tool/data")
+    names = ("notes.txt", "fresh/inner", "dotfiles/inputrc", ".config/uv/uv.toml", ".local/share/tool/data")
     for text in ("newer", "newest"):
         for name in names:
             (home / name).parent.mkdir(parents=True, exist_ok=True)

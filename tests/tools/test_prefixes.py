@@ -34,6 +34,17 @@ def test_what_is_in_doubt_has_none():
     assert [line for line in lines if prefixes(line)] == []
 
 
+def test_settings_at_home_are_asked_about_wherever_the_shell_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert prefixes("cat .env ./.envs; grep -r x . ./") == ["cat", "grep"]
+    for name in (".env", ".gitignore", ".config/any/key"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    lines = ("cat ~/.env", "cat .env", "cat ./.config/any/key", "grep -r key ~/.config", "cat ~/.config/any/key")
+    assert [line for line in lines if prefixes(line)] == []
+    assert prefixes("cat .gitignore ~/.gitignore /srv/project/.env app/.env") == ["cat"]
+
+
 def test_the_longest_chain_is_matched_and_a_longer_one_is_asked_about():
     assert prefixes("a&&" * 660 + "b") == ["a", "b"]
     assert prefixes("a&&" * 700 + "b") is None

@@ -26,7 +26,7 @@ from herma.tools.backends.sandbox import boundary as paths
 from herma.tools.backends.sandbox import walls
 from herma.tools.backends.sandbox.spawner import LENGTH_BYTES
 from herma.tools.backends.sandbox.view import View, mend
-from herma.tools.private import credentials, is_under, moved_credentials, real
+from herma.tools.private import credentials, is_under, moved_credentials, real, settings
 
 START_SECONDS = 20
 IS_MAC = sys.platform == "darwin"
@@ -60,9 +60,14 @@ def _plain_path(path: str) -> str:
 
 class SandboxOptions(Options):
     writable: Annotated[tuple[WholePath, ...], _OneOrMore] = ()
+    readable: Annotated[tuple[WholePath, ...], _OneOrMore] = ()
     hidden: Annotated[tuple[Annotated[str, AfterValidator(_plain_path)], ...], _OneOrMore] = ()
     """Whole paths, or paths in whichever project is at hand."""
     sockets: bool = False
+
+
+def _whole(paths: Sequence[str]) -> list[Path]:
+    return [real(Path(path).expanduser()) for path in paths]
 
 
 def identity(path: Path) -> int:
@@ -220,7 +225,7 @@ class Sandbox(Backend[SandboxOptions]):
             path = Path(os.path.normpath(os.path.expanduser(name)))
             if is_under(path, [folder, self.home / "skills"]) or not os.path.exists(path):
                 continue
-            if is_under(path, [place for place in hidden if not wish.project.is_relative_to(place)]):
+            if is_under(real(path), [place for place in hidden if not wish.project.is_relative_to(place)]):
                 return path
             is_bound = is_under(path, [wish.project, *([] if is_under(path, hidden) else [Path.home()])])
             if not is_bound and is_under(path, hidden if IS_MAC else [*hidden, walls.TMP, *walls.SOCKET_FOLDERS]):
@@ -241,10 +246,11 @@ class Sandbox(Backend[SandboxOptions]):
         return self._folder(wish) / f"{room}.sock"
 
     def _hidden(self, wish: Wish) -> list[Path]:
-        return [
-            *map(real, [self.home, *self.named_as_hidden(wish)]),
-            *map(real, credentials({**os.environ, **wish.env})),
-        ]
+        env, project = {**os.environ, **wish.env}, real(wish.project)
+        readable, writable = _whole(self.options.readable), _whole(self.options.writable)
+        found = (path for path in map(Path, settings(env)) if not (path in writable or is_under(path, [project])))
+        usual = (path for path in (*map(real, credentials(env)), *found) if path not in readable)
+        return [*map(real, [self.home, *self.named_as_hidden(wish)]), *usual]
 
     def named_as_hidden(self, wish: Wish) -> list[Path]:
         """A link is named as well as what it leads to, since an editor may put a file in its place."""
@@ -260,22 +266,21 @@ class Sandbox(Backend[SandboxOptions]):
 
     def _boundary(self, wish: Wish) -> paths.Boundary:
         folder, project, user_home = self._folder(wish), real(wish.project), real(Path.home())
-        paths.check_project(project, user_home, self.home)
+        paths.check_project(project, user_home, self.home, hidden := self._hidden(wish))
         own, skills = [folder / name for name in ("shells", "cache", "tmp")], self.home / "skills"
         for path in (*own, skills):
             path.mkdir(parents=True, exist_ok=True)
-        hidden = self._hidden(wish)
         shared = [path for path in paths.shared_repository(project) if not is_under(path, hidden)]
         repositories = [found for top in (project / ".git", *shared) for found in paths.git_folders(top)]
         boundary = paths.Boundary(
             user_home=user_home,
             temp=folder / "tmp",
             own=own,
-            roots=[project, *shared, *(real(Path(path).expanduser()) for path in self.options.writable)],
+            roots=[project, *shared, *_whole(self.options.writable)],
             kept=paths.kept_paths(project, repositories),
             git_folders=repositories,
             hidden=hidden,
-            shown=[skills],
+            shown=[skills, *_whole(self.options.readable)],
             network=wish.network,
             sockets=self.options.sockets,
             covered=[real(Path(path)) for path in self.covered],

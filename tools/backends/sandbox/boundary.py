@@ -34,8 +34,8 @@ class Boundary:
     """Those hidden paths that the host could uncover by making or replacing them, as their folder is not rebuilt."""
 
 
-def check_project(project: Path, user_home: Path, herma_home: Path) -> None:
-    if is_hermas(herma_home, project) or user_home.is_relative_to(project):
+def check_project(project: Path, user_home: Path, herma_home: Path, hidden: Sequence[Path]) -> None:
+    if is_hermas(herma_home, project) or user_home.is_relative_to(project) or project in hidden:
         raise HermaError(f'The sandbox cannot take {project} as a project. Use another folder, or backend="local".')
 
 

@@ -141,7 +141,7 @@ def main() -> None:
         mounts = Mounts(namespaces[0])
         if plan["home"]:
             Home(mounts, *plan["home"]).mend_all()
-        for path in plan["watched"]:
+        for path in plan["hidden"]:
             mounts.cover(path)
 
 

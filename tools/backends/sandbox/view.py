@@ -57,7 +57,9 @@ def _version(path: Path) -> tuple[int, int] | None:
 
 def mend(boundary: Boundary, door: Path) -> bool:
     """False if that sandbox runs and is still behind."""
-    plan = json.dumps({"home": _plan_for_home(boundary), "watched": boundary.watched}, default=str)
+    # Any may be in sight by now: a new link can make a credential of what lies in a folder that is shown whole.
+    hidden = walls.coverable([*boundary.watched, *boundary.hidden], boundary)
+    plan = json.dumps({"home": _plan_for_home(boundary), "hidden": hidden}, default=str)
     command = [str(walls.PYTHON), "-ISB", str(walls.SPAWNER.with_name("mend.py")), door.name]
     done = subprocess.run(command, input=plan, text=True, capture_output=True, cwd=door.parent, env={})
     if done.returncode:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from herma import HermaError
 from herma.tools.backends.sandbox.boundary import Boundary
-from herma.tools.private import is_under, real
+from herma.tools.private import OPEN_CONFIGS, OPEN_DOTFILES, is_under, real
 
 TMP = Path("/tmp")
 PYTHON = real(Path(getattr(sys, "_base_executable", sys.executable)))
@@ -58,9 +59,13 @@ def bubblewrap(boundary: Boundary) -> list[str]:
             mounts[path] = ["--bind", str(path)]
     mounts |= {path: ["--bind-try", str(path)] for path in (*boundary.roots, *boundary.own)}
     mounts |= {path: ["--ro-bind", str(path)] for path in kept if not is_under(path, secret)}
+    rebuilt, holding_mounts = set(rebuilt_folders(boundary)), {folder for path in mounts for folder in path.parents}
     for path in covered:
-        mounts[path] = ["--perms", "0111", "--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
-        sealed += [path] if path.is_dir() else []
+        if path.parent in rebuilt and path not in holding_mounts:  # programs mind less if it is missing than if refused
+            mounts.pop(path, None)
+        else:
+            mounts[path] = ["--perms", "0111", "--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
+            sealed += [path] if path.is_dir() else []
 
     arguments = [*APART.split(), *DEVICES.split(), *(["--share-net"] if boundary.network else [])]
     for path in sorted(mounts, key=lambda path: path.parts):
@@ -80,10 +85,13 @@ def rebuilt_folders(boundary: Boundary) -> list[Path]:
 def in_sight(paths: Iterable[Path], boundary: Boundary) -> list[Path]:
     """Those of the hidden paths whose folder is the host's own in the sandbox."""
     apart = [boundary.user_home, TMP, *SOCKET_FOLDERS]
-    found = [path for path in dict.fromkeys(paths) if is_under(path, boundary.roots) or not is_under(path, apart)]
-    # One that holds the sandbox's own folders cannot be replaced under it.
-    own = [*boundary.roots, boundary.temp]
-    return [path for path in found if not any(folder.is_relative_to(path) for folder in own)]
+    return [path for path in coverable(paths, boundary) if is_under(path, boundary.roots) or not is_under(path, apart)]
+
+
+def coverable(paths: Iterable[Path], boundary: Boundary) -> list[Path]:
+    """In a running sandbox, which must go on seeing its own folders."""
+    needed = {folder for path in (*boundary.roots, boundary.temp) for folder in (path, *path.parents)}
+    return [path for path in dict.fromkeys(paths) if path not in needed]
 
 
 def listed_one_by_one(boundary: Boundary) -> dict[Path, list[str]]:
@@ -111,9 +119,15 @@ def seatbelt(boundary: Boundary, door: Path) -> str:
     layers += [(path, "allow file-read*") for path in boundary.shown]
     layers += [(path, "deny file-read* file-write*") for path in (*boundary.hidden, *boundary.covered)]
     above = {folder for path in (*boundary.kept, *boundary.hidden, *writable) for folder in path.parents}
+    # No later change reaches a running profile, so it also needs the rule for settings that are not there yet.
+    configs, dotfile = boundary.user_home / ".config", re.escape(f"{boundary.user_home}/.")
+    is_closed = f'(regex #"^{dotfile}[^/]+$") (vnode-type REGULAR-FILE) (require-not (regex #"{OPEN_DOTFILES}"))'
     rules = [
         SEATBELT,
         SEATBELT_NETWORK if boundary.network else "",
+        rule(f"deny file-read* (require-all {is_closed})", "subpath", [configs]),
+        rule("allow file-read*", "subpath", [configs / name for name in OPEN_CONFIGS]),
+        rule("allow file-read-metadata", "literal", [configs]),
         *(rule(verdict, "subpath", [path]) for path, verdict in sorted(layers, key=lambda layer: layer[0].parts)),
         rule("allow file-read-metadata", "literal", sorted({folder for path in writable for folder in path.parents})),
         rule("deny file-write*", "subpath", boundary.kept),
