@@ -50,14 +50,17 @@ async def test_an_image_from_an_address_is_built_once(box):
 
 
 async def test_what_cannot_start_names_the_cause_and_nothing_runs_here(box):
-    project = box.herma.project
+    project, config = box.herma.project, (box.herma.home / "config.toml").read_text()
     mistakes = [
         ({"image": f"docker-archive:{project}/absent.tar"}, "absent.tar"),
         ({"image": f"{project}/absent.sif"}, "absent.sif"),
         ({"folder": "~"}, "home folder"),
         ({"program": f"{project}/absent"}, "Install Apptainer"),
     ]
+    server = (await box.output("sleep 600 & echo $!")).strip()
     for options, cause in mistakes:
         set_options(box.herma, box.name, **options)
         assert cause in await box.refusal("shell", command=f"touch {project}/ran")
     assert not (project / "ran").exists()
+    box.herma.configure(config)
+    assert await box.output(f"cat /proc/{server}/comm") == "sleep\n"

@@ -178,7 +178,8 @@ class Docker(Container[DockerOptions]):
         )
         try:
             api.start(made)
-        except APIError:  # a mistyped option must not cost the old container
+            self._try_out(api, made)
+        except (APIError, HermaError):  # a mistyped option must not cost the old container
             api.remove_container(made, force=True, v=True)
             raise
         for old in earlier:
@@ -188,6 +189,20 @@ class Docker(Container[DockerOptions]):
             owned = [SCRATCH, *([] if folder else [WORKSPACE])]
             api.exec_start(api.exec_create(made, ["chown", "-hR", options.user, *owned]))
         return self._containers(api)[0]
+
+    def _try_out(self, api: Any, container: Any) -> None:
+        """A container starts even if its image lacks bash or the user."""
+        try:
+            said = api.exec_start(trial := api.exec_create(container, [*BASH, "-c", ":"], user=self.options.user))
+            if not api.exec_inspect(trial)["ExitCode"]:
+                return
+            cause = said.decode(errors="replace").strip()
+        except APIError as error:
+            cause = error.explanation
+        raise HermaError(
+            f"Bash does not start in {self.options.image} as the user {self.options.user}, so nothing was run. "
+            f"Check `backends.{self.name}.user` and `image`. ({cause})"
+        )
 
 
 def _pull(api: Any, image: str, report: Callable[[str], object]) -> None:

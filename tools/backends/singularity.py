@@ -38,10 +38,7 @@ class Singularity(Container[SingularityOptions]):
 
     async def start_bash(self, wish: Wish, report: Report) -> Process:
         settings, program = self._last_start()
-        if self._is_outdated(wish, settings):
-            await self.hibernate()
-            program = ""
-        if not await self._is_running(program):
+        if self._is_outdated(wish, settings) or not await self._is_running(program):
             program = await self._start(wish.env, report)
         self._started_for.add(wish.room)
         joining = ["exec", *RIGHTS, "--cleanenv", "--pwd", WORKSPACE, f"instance://{self.label}"]
@@ -84,6 +81,7 @@ class Singularity(Container[SingularityOptions]):
         flags += [flag for flag, is_on in switches.items() if is_on]
         flags += [f"--{name}={limit}" for name, limit in (("memory", options.memory), ("cpus", options.cpus)) if limit]
         image = await self._image(program, env, report)
+        await self.hibernate()  # only now, so that a mistyped option does not end what runs in the old instance
         (self._files / "started").write_text(f"{self._settings} {program}")
         await self._run(program, "instance", "start", *flags, str(image), self.label)
         return program
@@ -91,6 +89,8 @@ class Singularity(Container[SingularityOptions]):
     async def _image(self, program: str, env: Mapping[str, str], report: Report) -> Path:
         source = self.options.image
         if source.startswith(("/", "~")):
+            if not os.path.exists(os.path.expanduser(source)):
+                raise HermaError(f"`backends.{self.name}.image` is {source}, which does not exist.")
             return Path(source).expanduser()
         if source.endswith(".sif") and "://" not in source:
             raise HermaError(f"`backends.{self.name}.image` must be a whole path, and {source} is not.")
