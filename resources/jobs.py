@@ -57,6 +57,11 @@ class Job:
         return self.name or self.id
 
     @property
+    def script(self) -> str:
+        """Of a command. In a subshell, its `cd` does not reach the next run."""
+        return f"( {self.body}\n)"
+
+    @property
     def state(self) -> str:
         return "paused" if self.paused else "scheduled" if self.next else "over"
 

@@ -198,7 +198,8 @@ class Runs:
 
     def _post(self, db: sqlite3.Connection, job: Job, target: str, text: str, run: sqlite3.Row | None) -> None:
         number, extra = (run["id"], {"outside": run["outside"]}) if run else (None, {})
-        self._outbox.post(db, Letter(target, text, job.title, job.caller, job.origin, job.id, number, extra))
+        title = job.name if run and job.kind == "text" else job.title  # a reminder speaks for itself
+        self._outbox.post(db, Letter(target, text, title, job.caller, job.origin, job.id, number, extra))
 
 
 def _require_standing(db: sqlite3.Connection, job: Job) -> None:

@@ -1,5 +1,6 @@
 """A job as a call's arguments would leave it. What could never work is refused here."""
 
+import asyncio
 import secrets
 import time
 import unicodedata
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from herma import HermaError
+from herma.resources import bash
 from herma.resources.caller import Caller
 from herma.resources.inbox import INBOX
 from herma.resources.jobs import Job, Kind
@@ -35,6 +37,8 @@ class Editor:
         caller, edits = call.caller, {key: value for key, value in given.items() if value}
         names: Arguments = {key: _name(edits[key]) for key in ("name", "agent", "model", "backend") if key in edits}
         job = replace(self._with_time(_with_body(caller, job, edits), edits), **names)
+        if "command" in edits and job.kind == "command":
+            await asyncio.to_thread(_require_valid_bash, job)
         if "name" in edits:
             await _require_free_name(call, job)
         if "skills" in edits:
@@ -97,6 +101,12 @@ async def _require_free_name(call: Call, job: Job) -> None:
             f'The job {others[0]} has that name. Change it with cron_update(id="{others[0]}") or `herma cron edit`, '
             "or choose another name."
         )
+
+
+def _require_valid_bash(job: Job) -> None:
+    """Bash names the fault more clearly without the brackets, but a heredoc that is left open only fails in them."""
+    if mistake := bash.mistake_in(job.script):
+        raise HermaError(f"The command is not valid bash: {bash.mistake_in(job.body) or mistake}")
 
 
 def _with_body(caller: Caller, job: Job, edits: Arguments) -> Job:

@@ -50,9 +50,9 @@ class Worker:
             return Outcome("failed", f"Herma failed with {error!r}. Its log has the details.")
 
     async def _command(self, job: Job, caller: Caller) -> Outcome:
-        """This very command was allowed when the job was made. In a subshell, its `cd` does not reach the next run."""
+        """This very command was allowed when the job was made."""
         has_network = not caller.grants.isdisjoint({NETWORK, everything_on("local")})
-        arguments = {"command": f"( {job.body}\n)", "timeout": job.timeout, "network": has_network}
+        arguments = {"command": job.script, "timeout": job.timeout, "network": has_network}
         async with self.connect(replace(caller, consent="given", tools=frozenset({"shell"}))) as call_tool:
             try:
                 ran = await call_tool("shell", arguments)

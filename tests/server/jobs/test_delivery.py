@@ -58,7 +58,7 @@ async def test_a_bridge_gets_one_message_of_each_chat_and_only_its_word_delivers
         await use(editor, "send_message", text=text, to=chat)
     digest, other = herma.call("outbox_pull", platform="telegram")["messages"]
     assert (digest["target"], other["target"]) == ("telegram:1", "telegram:2:77")
-    assert not herma.call("outbox_pull", platform="telegram")["messages"]
+    assert not digest["title"] and not herma.call("outbox_pull", platform="telegram")["messages"]
 
     refused = time.time()
     herma.call("outbox_ack", platform="telegram", id=digest["id"], error="502", retry_after=1, parts_sent=1)
@@ -84,6 +84,7 @@ async def test_a_reply_in_the_conversation_that_asked_has_the_result_once(editor
     replied = await use(editor, "chat", message="More on item two", conversation="desk")
     await use(editor, "chat", message="Thanks", conversation="desk")
     assert "2. Shoes" in model.requests[2].last and "2. Shoes" in replied["note"]
+    assert f"from the job `{herma.rows('SELECT id FROM jobs')[0][0]}`" in replied["note"]
     assert "Herma sent" not in model.requests[3].last
 
 
