@@ -106,16 +106,25 @@ class Backends(Machines, Feature):
             raise HermaError(f"{name} is the default. First choose another: `herma config set backend NAME`.")
         if machine.is_busy:
             raise HermaError(f"Commands are running on {name}. Let them end or cancel them; herma://tasks lists them.")
+        left = ""
+        if machine.backend.is_borrowed:
+            try:
+                await machine.erase(wish := wish_of(call.caller), machine.state_prefix, *machine.copies())
+            except HermaError:  # or a host that is gone for good could never be removed
+                left = machine.backend.place(wish).scratch
         try:
             await machine.hibernate()
             if destroy:
                 await machine.backend.destroy()
+                for record in machine.copies().values():
+                    record.unlink()
         except HermaError as error:
             advice = f"To drop it as it is, run `herma config unset backends.{name}`."
             raise HermaError(f"{name} was not removed, and may still be running. {error} {advice}") from error
         await call.store.rules.remove(rule for rule in call.store.rules.ids if rule.backend == name)
         await asyncio.to_thread(change_settings, self._site.settings.home, {("backends", name): None})
-        return {"removed": name, "with_files": destroy and machine.backend.is_isolated}  # else they are the owner's
+        with_files = destroy and machine.backend.is_isolated  # else they are the owner's
+        return {"removed": name, "with_files": with_files, "left": left}
 
     def _describe(self, name: str) -> dict[str, Any]:
         settings = self.settings()

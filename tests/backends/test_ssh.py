@@ -10,7 +10,7 @@ import pytest
 
 from support.box import Box, set_options
 from support.checkers import run
-from support.herma import until
+from support.herma import until, use
 from support.services import is_listening, make_key, require, scratch_folder, serving, sshd
 
 PIPE = """
@@ -202,6 +202,20 @@ async def test_more_shells_than_a_connection_allows_under_a_login_that_talks(box
                 group.start_soon(meet, number)
         assert codes == [0] * 4
         assert await box.output("pwd") == f"{server.home}/new folder\n"
+
+
+async def test_removing_it_takes_its_shells_state_and_spares_that_of_others(server, box, link):
+    def kept():
+        return "".join(each.read_text() for each in server.home.glob(".local/state/herma/shell-*"))
+
+    set_options(box.herma, "twin", **server.options)
+    await box.run("export KEY=of-the-first")
+    await use(box.editor, "shell", backend="twin", command="export KEY=of-the-twin")
+    assert "of-the-twin" in kept()
+    assert "reached" not in box.herma.run("backend", "remove", "twin").stdout
+    assert "of-the-twin" not in kept() and "of-the-first" in kept()
+    link.cut()
+    assert "delete ~/.local/state/herma there" in box.herma.run("backend", "remove", box.name).stdout
 
 
 async def test_an_absent_or_silent_host_is_an_error_and_nothing_runs_here(box):

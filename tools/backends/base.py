@@ -74,6 +74,8 @@ class Backend(ABC, Generic[OptionsT]):
     """Whether a command there cannot harm the owner's machines, so that the planner need not ask."""
     is_here: ClassVar[bool] = False
     """Whether its paths are those of Herma's own machine."""
+    is_borrowed: ClassVar[bool] = False
+    """Whether it is a machine of the owner's, which `destroy` leaves alone. Herma then tidies up when it leaves."""
     is_billed: ClassVar[bool] = False
     """Whether it costs money while awake. If so, it also hibernates when the daemon stops."""
 

@@ -17,7 +17,7 @@ READ_BYTES = 2**18
 
 class Local(Backend[Options]):
     is_isolated = False
-    is_here = True
+    is_here = is_borrowed = True
 
     def place(self, wish: Wish) -> Place:
         return Place(str(wish.project), str(self.home / "shells"), f"{wish.project} {sorted(wish.env.items())}")

@@ -37,6 +37,7 @@ class SshOptions(Options):
 class Ssh(Backend[SshOptions]):
     options_type = SshOptions
     is_isolated = False
+    is_borrowed = True
 
     def __init__(self, name: str, options: SshOptions, home: Path) -> None:
         super().__init__(name, options, home)

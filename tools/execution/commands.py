@@ -66,7 +66,7 @@ class Commands:
         if len(command.machine.commands) >= MAX_AT_ONCE:
             raise HermaError(f"A backend runs {MAX_AT_ONCE} commands at once. Cancel some: herma://tasks lists them.")
         command.machine.require_ready(command.wish)
-        state = f"shell-{digest(caller.name, caller.conversation, command.machine.backend.name)}"
+        state = command.machine.state_prefix + digest(caller.name, caller.conversation)
         work = partial(self._start_job if background else self._run_in_shell, command, state)
         task = self._tasks.start(caller, "command", command.text, work)
         command.machine.commands.add(task.id)

@@ -187,6 +187,11 @@ unpack_folder() {
     return $status
 }
 
+erase_scratch() {
+    local prefix
+    for prefix; do rm -rf "${scratch:?}/${prefix:?}"* || return; done
+}
+
 remove_file() {
     resolve "$1"
     rm -f "$path"

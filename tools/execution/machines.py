@@ -29,6 +29,7 @@ BUILT_IN = ("local", "sandbox")
 MAX_PLACES = 16
 MAX_PARKED_SHELLS = 32
 STOP_SECONDS = 15  # `herma stop` kills the daemon after 20
+_COPY = "copy"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class Machine:
     def __init__(self, backend: Backend[Any], table: Table) -> None:
         self.backend = backend
         self.table = table
+        self.state_prefix = f"shell-{backend.label}-"
+        """How the files of its shells' state start. Other backends and homes may share their folder."""
         self.doubt = ""
         self.users = 0
         self.commands: set[str] = set()
@@ -123,6 +126,22 @@ class Machine:
             control.start_bash = partial(self._start_bash, wish, place.room, report)
             await control.open()
             yield control
+
+    def note_copy(self, prefix: str) -> None:
+        """Of something that is put in its scratch folder, so that erasing that wakes no other backend."""
+        self.backend.record(f"{prefix}{_COPY}").touch()
+
+    def copies(self) -> dict[str, Path]:
+        """Their prefixes and records."""
+        records = self.backend.home.glob(f"backends/*{_COPY}")
+        return {each.suffix[1 : -len(_COPY)]: each for each in records if each.stem == self.backend.name}
+
+    async def erase(self, wish: Wish, *prefixes: str) -> None:
+        """Delete what is in its scratch folder under names that start so."""
+        async with self.using(wish) as control:
+            await control.request("erase_scratch", *prefixes)
+        for prefix in prefixes:
+            self.backend.record(f"{prefix}{_COPY}").unlink(missing_ok=True)
 
     async def park(self, state: str, shell: Shell) -> None:
         self.parked[state] = shell
@@ -207,6 +226,14 @@ class Machines:
                 self._machines[name].replace(known)
         self._machines[name].doubt = settings.doubt
         return self._machines[name]
+
+    async def erase_copies(self, wish: Wish, prefix: str) -> list[str]:
+        """Returns the backends that still have one, as they were removed or cannot be reached."""
+        records = sorted(self._home.glob(f"backends/*.{prefix}{_COPY}"))
+        for record in records:
+            with suppress(HermaError):
+                await self.get(record.stem).erase(wish, prefix)
+        return [record.stem for record in records if record.exists()]
 
     def named_as_hidden(self, wish: Wish) -> list[Path]:
         """By any sandbox. Reading these on `local` would get round it, so the planner asks first."""
