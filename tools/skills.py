@@ -165,8 +165,11 @@ async def _place(call: Call, skill: Skill, backend: str) -> str:
     """Where commands on that backend find the skill's files. It is a copy, so that running them changes no skill."""
     files = await asyncio.to_thread(folder.read, skill.folder)
     state = await asyncio.to_thread(folder.digest, files | {"": repr(folder.modes(files)).encode()})
-    async with call.services.machines.get(backend).using(wish_of(call.caller)) as control:
-        path = f"{control.scratch}/{folder.copy_prefix(skill.name)}{state[:12]}"
+    machine, prefix = call.services.machines.get(backend), folder.copy_prefix(skill.name)
+    async with machine.using(wish_of(call.caller)) as control:
+        path = f"{control.scratch}/{prefix}{state[:12]}"
+        if not machine.backend.is_here:
+            machine.note_copy(prefix)
         if not await control.request("has_folder", path):
             await control.request("unpack_folder", path, data=await asyncio.to_thread(_as_tar, files))
     return path

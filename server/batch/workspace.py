@@ -71,6 +71,7 @@ async def workspace(site: Site, caller: Caller, item: Item) -> AsyncIterator[Cal
                 if place.machine.table["kind"] == "ssh":
                     async with place.machine.using(wish_of(caller)) as control:
                         await control.request("eval", f"rm -rf {shlex.quote(control.folder)}")
+                        await control.request("erase_scratch", place.machine.state_prefix)
         may_serve_again = is_clean and not item.network and await _restore_files(place)
     finally:
         del machines.lent[caller.backend]

@@ -18,7 +18,7 @@ from herma.skills.library import Library
 from herma.skills.shelf import Skill
 from herma.skills.versions import Change, diff
 from herma.skills.watch import Watch
-from herma.tools.tool import Call, Tool, unlisted
+from herma.tools.tool import Call, Tool, unlisted, wish_of
 
 Result = dict[str, Any]
 
@@ -111,7 +111,9 @@ class Managing:
         if not erase:
             return {"text": f"Removed {name}. `herma skills undo {name}` brings it back."}
         if skill.origin == "home":
-            return {"text": f"Erased {name} and its history."}
+            left = await call.services.machines.erase_copies(wish_of(call.caller), folder.copy_prefix(skill.name))
+            note = f" A copy stays on what could not be reached: {', '.join(left)}." if left else ""
+            return {"text": f"Erased {name} and its history.{note}"}
         return {"text": f"Erased the history of {name}. Its files stay in {skill.folder}."}
 
     async def skills_index(self, call: Call) -> Result:

@@ -64,11 +64,13 @@ async def test_a_program_that_detaches_by_itself_is_not_heard_later(box):
     assert await box.output("touch go; until [ -e said ]; do sleep 0.01; done; echo clean") == "clean\n"
 
 
-async def test_a_skills_script_runs_there(box):
+async def test_a_skills_script_runs_there_and_goes_when_it_is_erased(box):
     script = '#!/bin/sh\r\ncat "$(dirname "$0")/../assets/greeting.txt"\r\n'
     put_skill(box.herma.home / "skills", "greet", scripts__go_sh=script, assets__greeting_txt="héllo")
     folder = (await box.use("skill_read", name="greet"))["folder"]
     assert await box.output(f"'{folder}/scripts/go.sh'") == "héllo"
+    assert box.herma.call("skills_remove", name="greet", erase=True)["text"] == "Erased greet and its history."
+    assert (await box.run(f"test -e '{folder}'"))["exit_code"] == 1
 
 
 async def test_a_timeout_is_a_result_and_ends_the_whole_tree(box):
