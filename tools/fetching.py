@@ -1,6 +1,7 @@
 """Whether a command may print strangers' text from the network."""
 
 import re
+from collections.abc import Iterator
 
 from herma.resources import bash
 from herma.tools.execution.commands import Command
@@ -25,6 +26,7 @@ _QUIET = re.compile(
     r"|cd|pwd|ls|cat|head|tail|grep|wc|echo|printf|true|set|sleep|mkdir|rm|cp|mv)(?: |$)"
 )
 _LOOPBACK = r"(localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(?![\w.@-])"
+_ADDRESS = re.compile(r"""[ =]["']?https?://""")
 
 
 def what_fetches(command: Command, python: str = "") -> str:
@@ -38,19 +40,24 @@ def what_fetches(command: Command, python: str = "") -> str:
     is_script = python or _INTERPRETER.search(text)
     if is_script and not _is_for_this_machine(text) and (call := _FETCHING_CALL.search(text)):
         return call[0]
-    may_fetch = command.wish.network and (python or len(text) > MAX_CHARACTERS or not _is_quiet(text))
+    is_unread = bool(python) or len(text) > MAX_CHARACTERS
+    if command.wish.network:
+        may_fetch = is_unread or any(_unknown_commands(text))
+    else:  # on a backend that always has it, or every test run would count
+        may_fetch = not is_unread and "://" in text and any(map(_ADDRESS.search, _unknown_commands(text)))
     return "a command with the network" if may_fetch else ""
 
 
-def _is_quiet(line: str) -> bool:
+def _unknown_commands(line: str) -> Iterator[str]:
     waiting = [root := bash.parse(line.encode(errors="replace"))]
     while waiting:
         waiting += (node := waiting.pop()).children
         if node.type == "command":
             words = (each.text or b"" for each in node.children if each.type != "variable_assignment")
             if not (_QUIET.match(simple := b" ".join(words).decode()) or _is_for_this_machine(simple)):
-                return False
-    return not root.has_error
+                yield simple
+    if root.has_error:
+        yield line
 
 
 def _is_for_this_machine(text: str) -> bool:

@@ -127,6 +127,8 @@ async def test_what_a_command_fetched_is_marked_as_outside_content(editor):
         "curl localhost:1; echo $(gh issue view 1)": "gh",
         "curl http://127.0.0.1:1/health": None,
         "apt install curl wget; git status": None,
+        "python3 scrape.py --from='https://example.org/feed' | head": "a command with the network",
+        'git commit -m "See https://example.org" && python3 test.py http://localhost:1': None,
     }
     assert {line: (await use(editor, "shell", command=line)).get("outside") for line in marks} == marks
     await output(editor, "pip() { :; }; npm() { :; }; feeds() { :; }")
