@@ -38,7 +38,9 @@ def _in_parts(tally: sqlite3.Connection, messages: Iterable[Message], mask: Call
     for message in messages:
         thread, role, text, time, ref, author, action, entry, relays, carried = message
         group, mark = carried if carried and len(text) <= PART_CHARACTERS else _fingerprint(tally, message)
-        text, action = mask(text), action and mask(action)[:PART_CHARACTERS]
+        text, action = mask(text), action and mask(action)
+        if len(action) > PART_CHARACTERS:  # as when a whole file is written
+            action, text = action[:PART_CHARACTERS], f"{action[PART_CHARACTERS:]}\n{text}"
         ref, author, relays = ref and mask(ref), author and mask(author), relays and mask(relays)
         for start in range(0, len(text) or 1, PART_CHARACTERS):
             row = Row(role, text[start : start + PART_CHARACTERS], time, ref, author, action, entry, relays)

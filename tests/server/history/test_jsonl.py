@@ -146,6 +146,13 @@ def test_a_long_text_is_stored_whole_in_parts_and_forgotten_as_one(herma, about)
     assert files_holding(herma, "wombat") == files_holding(herma, "numbat") == []
 
 
+def test_a_long_action_is_stored_whole(herma):
+    action = f"Write {'lorem ' * 20_000}end"
+    import_records(herma, {"conversation": "wrote", "role": "tool", "action": action, "text": "Done."})
+    parts = exported(herma, conversation="wrote")
+    assert "".join(part.get("action", "") + part["text"] for part in parts) == f"{action}\nDone."
+
+
 async def test_an_imported_conversation_is_listed_and_resumed_but_never_joins_a_live_one(herma, model):
     model.otherwise = says("Hello.")
     herma.ask("--conversation", "live", "Said here.")
