@@ -19,6 +19,7 @@ from herma.resources.conversations import FORGOTTEN
 from herma.resources.disk import replace_file
 from herma.resources.entries import LISTED
 from herma.resources.inbox import QUOTED_CHARACTERS
+from herma.resources.memory_format import bullet
 from herma.resources.store import Store
 from herma.resources.traces import SHORTEST_QUOTE_BYTES, Traces
 
@@ -31,8 +32,12 @@ class Target:
 
     conversation: int
     name: str | None
-    entry: sqlite3.Row | None
-    preview: str
+    entry: sqlite3.Row | None = None
+    title: str = ""
+
+    @property
+    def preview(self) -> str:
+        return entries.full_text(self.entry)[:500] if self.entry else f"The whole conversation: {self.title}"
 
 
 class Shell(NamedTuple):
@@ -54,10 +59,10 @@ async def find(store: Store, caller: Caller, id_or_name: str) -> Target:
         if entry and entries.public_id(entry) == wanted:
             if named:
                 raise HermaError(f"{wanted} names two things. Give `entry:{wanted}` or `conversation:{wanted}`.")
-            return Target(entry["conversation"], entry["name"], entry, entries.full_text(entry)[:500])
+            return Target(entry["conversation"], entry["name"], entry)
         if not named:
             raise HermaError(f"Nothing in memory has the id or name {name!r}. Both come from memory_search.")
-        return Target(named["id"], name, None, f"The whole conversation: {named['title']}")
+        return Target(named["id"], name, title=named["title"])
 
     await store.files.sync()
     return await store.database.read(job)
@@ -65,7 +70,9 @@ async def find(store: Store, caller: Caller, id_or_name: str) -> Target:
 
 async def forget(store: Store, caller: Caller, target: Target) -> tuple[Traces, set[Shell]]:
     """Returns once the text has left the database file."""
-    running = [] if target.entry else store.tasks.live_in(caller.space, target.name or "")
+    running = store.tasks.live_in(caller.space, target.name or "")
+    if entry := target.entry:  # a command in the background keeps its text and its output on its backend
+        running = [task for task in running if entry["author"] == "shell" and f"task: {task.id}" in entry["text"]]
     if any(task.id == caller.turn for task in running):
         raise HermaError("A conversation cannot forget itself. The user can do it from another one.")
     await asyncio.gather(*map(store.tasks.cancel, running))
@@ -93,16 +100,18 @@ async def forget(store: Store, caller: Caller, target: Target) -> tuple[Traces, 
 def _delete(db: sqlite3.Connection, space: str, target: Target) -> Traces:
     whole = {} if target.entry else _with_subagents(db, space, target.conversation)
     keys = (json.dumps(list(whole)),)
-    parts = imports.with_other_parts(db, target.entry["id"]) if target.entry else []
+    parts = imports.with_other_parts(db, target.entry["id"]) + _undone_copies(db, target.entry) if target.entry else []
     named = parts + db.execute(f"SELECT * FROM entries WHERE conversation IN {LISTED}", keys).fetchall()
     facts = _facts_of(db, space, json.dumps([row["id"] for row in named]))
     rows = list({row["id"]: row for row in named + facts}.values())
     # A short message, such as a command, also occurs where it was never copied from this one.
     quotes = [row["text"] for row in rows if row["role"] == "fact"]
+    quotes += [bullet(text)[2:] for text in quotes]  # in the file, a fact's further lines are indented
     quotes += [row["text"] for row in parts if len(row["text"].encode()) >= DISTINCTIVE_BYTES]
     if space == OWNER:
         quotes += _wipe_results(db, target)
-    traces = Traces(space, rows, _quotable(quotes), _quotable(row["text"] for row in rows), list(whole.values()))
+    echoes = _quotable(row["text"] for row in rows)
+    traces = Traces(space, rows, _quotable(quotes), echoes, list(whole.values()), target.title)
 
     listed = (json.dumps(list(traces.ids)),)
     entries.unindex(db, traces.ids)
@@ -124,6 +133,12 @@ def _delete(db: sqlite3.Connection, space: str, target: Target) -> Traces:
     db.execute(f"DELETE FROM conversations WHERE id IN {LISTED}", keys)
     traces.wipe(db)
     return traces
+
+
+def _undone_copies(db: sqlite3.Connection, entry: sqlite3.Row) -> list[sqlite3.Row]:
+    """A retry leaves them, and no search finds them."""
+    same = "SELECT * FROM entries WHERE undone AND (conversation, role, action, text) = (?, ?, ?, ?)"
+    return db.execute(same, [entry[key] for key in ("conversation", "role", "action", "text")]).fetchall()
 
 
 def _with_subagents(db: sqlite3.Connection, space: str, conversation: int) -> dict[int, str]:
@@ -281,7 +296,7 @@ def _unshelled(text: str) -> str:
 
 def _overlaps(part: str, texts: Iterable[str]) -> bool:
     """Whether a title or an output is taken from one of the texts, or made of it."""
-    part = part.strip()
+    part = part.removeprefix("run_python: ").partition(" […] ")[0].strip()  # the audit leaves a long middle out
     return bool(part) and any(text and (part in text or text in part) for text in texts)
 
 

@@ -35,6 +35,7 @@ class Traces:
     """Texts to take out only of the conversations that held, recalled or read a forgotten entry."""
     names: list[str]
     """Of the conversations that were forgotten whole."""
+    title: str
     redacted: set[int] = field(default_factory=set)
     paused_jobs: list[str] = field(default_factory=list)
     former: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -122,15 +123,21 @@ class Traces:
     def _is_about_it(self, call: sqlite3.Row, tool: str) -> bool:
         values = _ARGUMENT_NAME.split(call["action"].replace(f" name={tool}", ""))[1:]
         if tool == "memory_save":
-            return self.is_quoted_in(call["action"]) or any(value.strip() in self.texts for value in values)
+            return self.is_quoted_in(call["action"]) or not self._spellings.isdisjoint(map(_spelling, values))
         words = _WORD.findall(" ".join(values).casefold())
         shared = [word in self._all_words for word in words if len(word.encode()) > 3]
         # What a client's own call found is not stored, so one shared word has to be enough there.
         return any(shared) and (all(shared) or not call["text"])
 
     @cached_property
+    def _spellings(self) -> set[str]:
+        return {_spelling(row["text"]) for row in self.rows} - {""}
+
+    @cached_property
     def _all_words(self) -> str:
-        return " ".join({word for text in (*self.texts, *self.names) for word in _WORD.findall(text.casefold())})
+        return " ".join(
+            {word for text in (*self.texts, *self.names, self.title) for word in _WORD.findall(text.casefold())}
+        )
 
     def _wipe_arguments(self, db: sqlite3.Connection, result: sqlite3.Row, call_id: str) -> None:
         for row in db.execute(
@@ -206,6 +213,11 @@ def _unquoted(value: Any, quotes: list[str]) -> Any:
         for quote in quotes:
             value = value.replace(quote, FORGOTTEN)
     return value
+
+
+def _spelling(text: str) -> str:
+    """Without spaces and control characters, as a fact is stored cleaned of some."""
+    return re.sub(r"[\s\x00-\x1f\x7f]", "", text)
 
 
 def _extra(row: sqlite3.Row) -> Message:

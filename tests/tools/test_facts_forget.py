@@ -4,6 +4,7 @@ from mcp import types
 from prompt_toolkit.history import FileHistory
 
 from support.herma import Person, refusal, until, use
+from support.history import import_records
 from support.memory import current_facts, files_holding, found, save
 from support.model import Gate, calls, runs, says
 from support.past import bring_in, talk
@@ -95,6 +96,34 @@ async def test_a_command_takes_its_arguments_output_and_approval_along(editor, f
     assert files_holding(fresh, "quokka") == []
     await chat(editor, "Go on")
     assert_clean_and_valid(model.requests[-1])
+
+
+async def test_no_kind_of_entry_leaves_its_words_in_the_home(editor, fresh, model):
+    async def leaves_nothing(id_or_name):
+        await use(editor, "memory_forget", id=id_or_name)
+        assert files_holding(fresh, "quokka") == []
+
+    for tool, arguments in (
+        ("shell", {"command": "echo quokka; sleep 600", "background": True}),
+        ("shell", {"command": f"echo quokka\n{'true; ' * 500}"}),
+        ("run_python", {"code": "print('quokka')"}),
+        ("run_python", {"code": "print('quokka')\n" + "pass\n" * 500}),
+        ("file_write", {"path": "note.txt", "content": "quokka"}),
+    ):
+        await use(editor, tool, **arguments)
+        await leaves_nothing(await id_of(editor, "quokka", "tool"))
+    fact = await save(editor, "Our pets\x01:\na quokka")
+    model.script(runs(f"cat {fresh.home}/MEMORY.md"))
+    await chat(editor, "Show my notes")
+    assert "quokka" in model.requests[-1].last
+    await leaves_nothing(fact)
+    await chat(editor, "My quokka")
+    fresh.call("conversation_undo", conversation="main")
+    await chat(editor, "My quokka")
+    await leaves_nothing(await id_of(editor, "quokka", "user"))
+    import_records(fresh, {"conversation": "pets", "title": "The quokka", "text": "Hello"})
+    await use(editor, "memory_search", query="quokka")
+    await leaves_nothing("pets")
 
 
 async def test_a_command_takes_its_rule_and_its_shells_variables_along(fresh, model):
