@@ -2,9 +2,12 @@
 
 import re
 
+ESCAPE = "\\\u2063"
+"""A backslash alone cannot serve, as a model's paths, patterns and maths are full of them."""
+
 
 def literal(text: str) -> str:
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", text)
+    return re.sub(r"[*_`~\[<\u2063]|(?<!\w)[#>+-]|(?<=\d)[.)](?!\S)", lambda mark: ESCAPE + mark[0], text)
 
 
 def fenced(text: str) -> str:

@@ -11,6 +11,9 @@ from typing import Any
 from herma.clients.bridges.adapter import Part
 from herma.clients.bridges.markup.parsing import Run, plain, spell_out_links
 
+# A word with which WhatsApp would begin a style or a block. It has no escapes, but leaves code alone.
+_WHATSAPP_MARKS = re.compile(r"""(?m)(?<!\S)(?=[(\["']*+([*_~])\1*+\S.{0,300}?(?<=\S)\1(?![^\W_]))\S+|^[>*](?= )""")
+
 
 def utf16_length(text: str) -> int:
     return len(text.encode("utf-16-le", "replace")) // 2
@@ -128,17 +131,15 @@ def _discord_run(run: Run) -> str:
     if run.code:
         text = "`` {} ``".format(run.text.replace("``", "`\u200b`\u200b")) if "`" in run.text else f"`{run.text}`"
     else:
-        text = re.sub(r"(?m)[\\*_~|`\[\]<@]|^[#>-]", r"\\\g<0>", run.text)
+        text = re.sub(r"[\\*_~|`\[\]<@]", r"\\\g<0>", run.text)
+        text = re.sub(r"(?m)^ *(?:(?=[#>-])|\d+(?=\. ))", r"\g<0>\\", text)  # Discord would number a list anew
     return f"[{text}](<{run.url}>)" if run.url else text
 
 
 def _whatsapp_run(run: Run) -> str:
-    def keep(word: re.Match[str]) -> str:  # WhatsApp has no escapes, but leaves code alone
-        return f"`{word[0]}`" if re.match(r"[(\[\"']*([*_~])\1*+.+\1", word[0]) else word[0]
-
     if run.block == "pre" or (run.code and "`" in run.text):
         return f"```{_unfenced(run.text)}```"
-    return f"`{run.text}`" if run.code else re.sub(r"\S+", keep, run.text)
+    return f"`{run.text}`" if run.code else _WHATSAPP_MARKS.sub(r"`\g<0>`", run.text)
 
 
 def _discord(runs: list[Run]) -> Part:

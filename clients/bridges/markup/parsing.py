@@ -7,26 +7,43 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
+from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 from rich.cells import cell_len, set_cell_size
+
+from herma.clients.bridges.text import ESCAPE
 
 MAX_NESTING = 60
 MAX_LINK_CHARACTERS = 1000
 MAX_HEAD_CHARACTERS = 200  # of a table, whose records each repeat them
 PHONE_COLUMNS = 48
 
-_AFTER_SCHEME = r"://(?:[^\s<>`\"|\[\]()*\u3000-\u303f\uff00-\uffef]|\*(?!\*)|\([^\s<>()]*\))+(?<![.,;:!?'*~])"
+_AFTER_SCHEME = r"://(?:[^\s<>`\"|\\\[\]()*\u3000-\u303f\uff00-\uffef]|\*(?!\*)|\([^\s<>()]*\))+(?<![.,;:!?'*~])"
 _URL = re.compile(f"(https?{_AFTER_SCHEME})")
 _WEB_ADDRESS = re.compile(r"https?://[\w-]+\.[^\s<>]+")
-# What CommonMark reads as markup, though nobody means it so.
+
+# The next four hold what CommonMark reads as markup, though nobody means it so. In doubt, a mark is shown.
 _LITERAL = re.compile(
-    rf"(?:(?<=http)|(?<=https)){_AFTER_SCHEME}|__[a-z]\w{{0,30}}__"  # the inside of a URL, and __init__
-    r"|(?<=[0-9A-Za-z)\]])(?:\*(?=[0-9A-Za-z(])|\*\*(?=\d))"  # 2*3*4, (a+b)*(c+d) and x**2
-    r"|(?<=\()\*(?=\))|(?<![^\W_])\*(?=\.[\w*{])|(?<=/)\*\*?(?=/)|\*\*/\*(?=\.)"  # COUNT(*), *.py and a/**/b
-    r"|(?<=[0-9A-Za-z])\[(?=[^\]]{1,40}\]\((?!http))"  # handlers[name](event)
-    r"|(?:(?<=\b[A-Z]:)\\(?=[\w.$])|(?<!\S)\\\\(?=[\w.-]{1,63}\\[^\W_]))[^\s`*\]]+"  # C:\a\.b and \\host\share
+    rf"{re.escape(ESCAPE)}(.)|\\[`\[]|(?:(?<=http)|(?<=https)){_AFTER_SCHEME}"
+    r"|__(?:[a-z]\w{0,30}|[A-Z_]{2,30})__"  # __init__ and __FILE__
+    r"""|(?<=["'])\*[^\s*]{1,80}\*(?=["'])|\[(?=[^\]]{0,80}\]\(\))"""  # "*test*" and handlers[0]()
 )
+_OPENS = re.compile(
+    r"(?<![0-9A-Za-z)\]}\\^/])\*\*(?!/)|(?<=/)\*\*\w|\*\*[^ -~]"  # not x**n or a/**.c
+    r"|\*\*/[^*\n]{0,200}(?<!/)\*\*"  # **/new**, but not **/build/**
+    r"""|(?:(?<![!-~])|(?<=[("'_~])|(?<=\*\*)|(?<=\[)(?!_))(?:\*|_++\**)(?:[^\W_]|["'(\[`~$]|[^ -~])"""  # not .*a, *.py or }_i
+)
+_CLOSES = re.compile(r"\*\*(?!\d|(?<=/..)/)|(?<![/(^\\_])\*(?![0-9A-Za-z(\\*]|[.)]\w)|_++(?![{\]])")
+_NO_BLOCK = re.compile(
+    r"(?<!\S)(?=>(?:\S| [-$€£]?\d(?!\d?[.)] ))"  # >5, >>> and > 5
+    r"|\*(?: [\d*][\d*/,-]{0,40}){4}|_ _ _|~~~{1,200}\^)"  # a cron line, blanks, and a traceback's pointer
+)
+_IN_PARAGRAPH = r"(?!\n *\n|~~~)[^`]"
+_DISPLAYED_MATHS = re.compile(
+    rf"(?m)^ *(?:\$\$(?:(?!\$\$){_IN_PARAGRAPH})*(?:\$\$)?"
+    rf"|\\\[(?:(?!\\\]){_IN_PARAGRAPH})*|\\begin(?:(?!\\end){_IN_PARAGRAPH})*)"
+)
+_GUARD = "\ufdd0"  # no character at all: while it stands before a mark, that mark begins no block
 
 
 class Run(NamedTuple):
@@ -41,7 +58,7 @@ class Run(NamedTuple):
 
 
 class _Parser(MarkdownIt):
-    """Keeps every link's target as it was written. `_link` decides which ones can be clicked."""
+    """Only a web address hides behind a label. A path, [a-z](x), or tg://user, which would ping, stays as it is."""
 
     def normalizeLink(self, url: str) -> str:
         return url
@@ -50,30 +67,49 @@ class _Parser(MarkdownIt):
         return link
 
     def validateLink(self, url: str) -> bool:
-        return True
+        return bool(_WEB_ADDRESS.fullmatch(url)) and len(url) <= MAX_LINK_CHARACTERS
 
 
 def _keep_literal(state: StateInline, silent: bool) -> bool:
     if not (match := _LITERAL.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
-        state.push("text", "", 0).content = match[0]
+        state.push("text", "", 0).content = match[1] or match[0]
     state.pos = match.end()
     return True
 
 
-# HTML, such as the end of List<String>, and link definitions would vanish, so both stay text.
+def _emphasis_round_words(state: StateInline, silent: bool) -> bool:
+    start, known = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    opens, closes = (bool(pattern.match(state.src, start)) for pattern in (_OPENS, _CLOSES))
+    for mark in state.delimiters[known:]:
+        mark.open, mark.close = mark.open and opens, mark.close and closes
+    return True
+
+
+# HTML, such as the end of List<String>, and link definitions would vanish, as would \, &amp; and a line of =.
 _PARSER = _Parser("commonmark", {"html": False, "maxNesting": MAX_NESTING})
-_PARSER.enable(["strikethrough", "table"]).disable("reference")
-_PARSER.inline.ruler.before("escape", "literal", _keep_literal)
+_PARSER.enable(["strikethrough", "table"]).disable(["reference", "entity", "lheading"])
+_PARSER.inline.ruler.at("escape", _keep_literal)
+_PARSER.inline.ruler.at("emphasis", _emphasis_round_words)
 
 
 def parse(markdown: str) -> list[Run]:
-    lines = re.split(r"\r\n?|\n", markdown.encode(errors="replace").decode())
-    tokens = _PARSER.parse("\n".join(lines))
+    text = re.sub(r"\r\n?", "\n", markdown.encode(errors="replace").decode()).replace(_GUARD, "\ufffd")
+    guarded = _DISPLAYED_MATHS.sub(lambda maths: re.sub(r"\n *(?=\S)", rf"\g<0>{_GUARD}", maths[0]), text)
+    tokens = _PARSER.parse(_NO_BLOCK.sub(_GUARD, guarded))
     if any(token.level >= MAX_NESTING - 1 for token in tokens):  # the parser drops what lies deeper
-        return [Run("\n".join(lines))]
-    return [run for run in _blocks(iter(tokens), lines) if run.text]
+        return [Run(text)]
+    _unguard(tokens)
+    return [run for run in _blocks(tokens, text.split("\n")) if run.text]
+
+
+def _unguard(tokens: list[Token]) -> None:
+    for token in tokens:
+        token.content, token.info = token.content.replace(_GUARD, ""), token.info.replace(_GUARD, "")
+        _unguard(token.children or [])
 
 
 def close_open_marks(markdown: str) -> str:
@@ -104,7 +140,8 @@ def spell_out_links(runs: list[Run]) -> Iterator[Run]:
             yield from (Run(" (", run.block), Run(run.url, run.block, url=run.url), Run(")", run.block))
 
 
-def _blocks(tokens: Iterator[Token], lines: list[str]) -> Iterator[Run]:
+def _blocks(every: list[Token], lines: list[str]) -> Iterator[Run]:
+    has_signs, tokens = any(token.markup == "+" for token in every), iter(every)  # a diff, or pros and cons
     lists: list[int] = []  # for each open one, how many items in a row were numbered 1
     quotes, marker, is_heading = 0, "", False
     previous: Run | None = None
@@ -119,9 +156,9 @@ def _blocks(tokens: Iterator[Token], lines: list[str]) -> Iterator[Run]:
                 lists[-1] = lists[-1] + 1 if token.info == "1" else 0
                 marker += f"{lists[-1] or token.info}{token.markup} "
             case "list_item_open":
-                marker += "• "
+                marker += f"{token.markup} " if has_signs else "• "
             case "list_item_close" if marker:  # an answer such as "42." is an empty item
-                runs, marker = [Run(marker.rstrip())], ""
+                runs, marker = [Run(marker.rstrip().replace("•", token.markup))], ""
             case "blockquote_open" | "blockquote_close":
                 quotes += token.nesting
             case "heading_open" | "heading_close":
@@ -168,24 +205,18 @@ def _inline(inline: Token, is_bold: bool = False) -> list[Run]:
                 runs.append(Run("\n"))
             case "code_inline":
                 runs.append(style._replace(text=token.content, code=True))
-            case "text" | "text_special":
-                for index, text in enumerate(_URL.split(re.sub("<br ?/?>", "\n", token.content))):
+            case "text":
+                for index, text in enumerate(_URL.split(token.content)):
                     runs.append(style._replace(text=text, url=text if index % 2 else ""))
     return [run for run in runs if run.text]
 
 
 def _link(label: list[Run], target: str) -> list[Run]:
-    """Only a web address hides behind a label. A path, or tg://user, which would ping, is shown as text."""
-    is_bare = "".join(run.text for run in label).strip() in ("", target, target.removeprefix("mailto:"))
-    if _WEB_ADDRESS.fullmatch(target) and len(target) <= MAX_LINK_CHARACTERS:
-        if is_bare:
-            return [Run(target, url=target)]
-        if any(run.url for run in label):  # one address must not pass for another
-            return [*label, Run(" ("), Run(target, url=target), Run(")")]
-        return [run._replace(url=target) for run in label]
-    if is_bare or not target:
-        return [Run(target.removeprefix("mailto:"))] if target else label
-    return [*label, Run(f" ({target})")]
+    if "".join(run.text for run in label).strip() in ("", target):
+        return [Run(target, url=target)]
+    if any(run.url for run in label):  # one address must not pass for another
+        return [*label, Run(" ("), Run(target, url=target), Run(")")]
+    return [run._replace(url=target) for run in label]
 
 
 def _table(opening: Token, tokens: list[Token], lines: list[str]) -> list[Run]:
@@ -195,6 +226,8 @@ def _table(opening: Token, tokens: list[Token], lines: list[str]) -> list[Run]:
         if token.type == "tr_open":
             rows.append([])
         elif token.type == "inline":
+            for text in (each for each in token.children or [] if each.type == "text"):
+                text.content = re.sub("<br ?/?>", "\n", text.content)
             rows[-1].append(_inline(token))
     head, *body = rows
     source = lines[slice(*opening.map or ())]

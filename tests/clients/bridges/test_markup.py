@@ -100,16 +100,47 @@ def test_names_addresses_and_tables_arrive_intact(platform):
         ("[https://a.example](https://b.example)", "https://a.example (https://b.example)"),
         ("#", "#"),
         ("- ```\n  x\n  ```", "•\nx"),
-        ("see [it](src/a.py) or <ana@a.example>", "see it (src/a.py) or ana@a.example"),
+        ("see [it](src/a.py) or <ana@a.example>", "see [it](src/a.py) or <ana@a.example>"),
         ("[1]: https://a.example", "[1]: https://a.example"),
         ("| a |\n|---|\n| `x|y` |", "| a |\n|---|\n| `x|y` |"),
         (f"| A | B |\n|-|-|\n| 1 | {'w' * 60} |\n| 2 | x<br>y |", f"A: 1\nB: {'w' * 60}\n\nA: 2\nB: x\ny"),
-        (">" * 200 + " deep", ">" * 200 + " deep"),
+        ("> " * 200 + "deep", "> " * 200 + "deep"),
+        ("> a\n>5\n\n> 1. b\n\n- > 5 GB", "a\n>5\n\n1. b\n\n• > 5 GB"),
+        ("- ```\n  $$\n  >5\n  ```\n- **b**", "•\n$$\n>5\n• b"),
+        ("$$\na\n$$\n- **b** costs $$\n- **c** $$", "$$\na\n$$\n• b costs $$\n• c $$"),
+        (r"**C:\a\**, **$A** or **$B**, **2*3**, **COUNT(*)**, ***a***", r"C:\a\, $A or $B, 2*3, COUNT(*), a"),
+        ("**a**/**b**, **H**at, (*a*), _a b_, __A b__, 是**重点**和*这*个", "a/b, Hat, (a), a b, A b, 是重点和这个"),
         ("a\r\nb \ud83d", "a\nb ?"),
     ],
 )
 def test_nothing_is_dropped(markdown, expected):
     assert one(markdown, "telegram").text == expected
+
+
+AS_WRITTEN = [
+    *(r"\(x\) and \[ \frac{a}{b} \]", r"$a_1 * b_2$ and $c_1*d_2$", r"a \\ b \{c\} \, 5\% \$3 \_ \| \`a\`"),
+    *(r"$\hat{x}_i + \hat{y}_{j}$", "$z^* = w^*$, $a^{*}b^{*}$", r"\[a\](https://a.example)", "x**n + y**m"),
+    *("$$\na\n- b\n+ c\n> d \\\\\n= e\n$$", "\\[\n- x\n\\]", "\\begin{align}\n- x &= 1\n\\end{align}", "a\n=\nb"),
+    *(">5", ">= 3", "> 5 GB", ">>> 1 + 1", ">> log", "<5 & >3", "- old\n+ new", "-", "_ _ _", "~~~~^^^"),
+    *(r"dir\*.txt, .\_build\.cache, %HOME%\[a]", r"C:\Program Files\(x86)\#1", "make \\\nall"),
+    *(r"^\d+\.\d+\s*\(a\)\*$", ".*foo.* or (.*)-(.*)", r"[a-z](\d+) [_a-z]+[a-z_]", r"\w*\s*", "a[0]() [b](c)"),
+    *("**/node_modules/**", "**/a and b/**", "*_test.go or test_*", "*.py or lib*", 'find -name "*test*"'),
+    *("* * * * * ls", "*/5 * * * *", "f(*args, **kwargs)*2", "int *p = (int*)q", "__FILE__", "(___) ___-____"),
+    *("&lt; &amp; &#39;", "a <br> b", "<std::vector>", "Ana <ana@a.example>"),
+]
+
+
+@everywhere
+def test_maths_paths_patterns_and_comparisons_lose_no_character(platform):
+    for text in AS_WRITTEN:
+        part = one(text, platform)
+        assert part.plain == text
+        assert re.sub(r"`|<(?=http)|(?<=e)>(?=\))", "", shown(part, platform)) == text.replace("`", "")
+
+
+def test_the_app_is_kept_from_reading_marks_of_its_own():
+    assert one("> 5 of *.py or lib*, ~5 or ~6", "whatsapp").text == "`>` 5 of `*.py` or lib*, ~5 or ~6"
+    assert one("2. a\n5. b", "discord").text == "2\\. a\n5\\. b"
 
 
 def test_nobody_is_pinged():
@@ -122,13 +153,13 @@ def test_nobody_is_pinged():
 
 
 @everywhere
-@pytest.mark.parametrize("character", ["😀", FAMILY, "🇩🇪", "e\u0301", "<", "\\_"])
+@pytest.mark.parametrize("character", ["😀", FAMILY, "🇩🇪", "e\u0301", "<", "_"])
 def test_a_long_reply_is_split_between_characters(platform, character):
     parts = render("a" + character * 2049 * (1 + (len(character) < 3)), platform)
     texts = [shown(part, platform) for part in parts]
     assert all(size(part.text, platform) <= LIMITS[platform] for part in parts)
     found = [each for text in texts for each in regex.findall(r"\X", text)]
-    assert found == ["a"] + [character.lstrip("\\")] * 2049 * (1 + (len(character) < 3))
+    assert found == ["a"] + [character] * 2049 * (1 + (len(character) < 3))
 
 
 def test_each_piece_of_a_long_code_block_is_a_code_block():
@@ -206,7 +237,7 @@ def test_any_reply_fits_and_keeps_its_words_and_links_in_order(platform, seed):
 
 @linear
 @pytest.mark.parametrize(
-    "piece", ["word ", "**a** ", "[", "*a ", "`", "\n", "- a\n", "http://a(", "\u0301", "__a", "[a]("]
+    "piece", ["word ", "**a** ", "[", "*a ", "`", "\n", "- a\n", "http://a(", "\u0301", "__a", "[a](", "\n\\[", " ~a"]
 )
 def test_time_grows_with_the_length_and_no_faster(piece):
     parts = render("x" + piece * (40_000 // len(piece)) + "y", "discord")

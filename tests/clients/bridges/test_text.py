@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from herma.clients.bridges.markup import render
-from herma.clients.bridges.text import fenced, verbatim
+from herma.clients.bridges.text import ESCAPE, fenced, verbatim
 from herma.server.gateway.reading import safe_name
 
-PIECES = [*"*_`~#>|-+=[]()<>!&\\:@.1a \n", "```", "    ", "&amp;", "https://a.b/c_d", "<b>", "é😀"]
+PIECES = [*"*_`~#>|-+=[]()<>!&\\:@.1a \n", "```", "    ", "&amp;", "https://a.b/c_d", "<b>", "é😀", ESCAPE, "$$"]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
