@@ -141,7 +141,7 @@ class Host(Protocol):
     def catch_up(self, account: str) -> None:
         """Like `connected`, for a platform that keeps no queue: the `history` of each room and thread is then read."""
 
-    async def receive_event(self, chat: str, moment: float, translate: Translation) -> None:
+    async def receive_event(self, chat: str, message_id: str, moment: float, translate: Translation) -> None:
         """Like `receive`, for such a platform. Catching up starts from the last event, so give the bots' too.
 
         Call it before awaiting anything, and under no lock: it keeps each chat's order, and may wait for its history.
@@ -173,6 +173,8 @@ class Adapter(ABC, Generic[OptionsT]):
     """If so, replies stream, and it implements `edit` and `delete`."""
     most_buttons: ClassVar[int] = 0
     """A question with more is answered by typing."""
+    has_queue: ClassVar[bool] = True
+    """Whether messages wait for it. If not, it implements `history`, `threads` and `rooms`, and calls `catch_up`."""
     overall_rate: ClassVar[Rate] = Rate(30, 1)
     window_seconds: ClassVar[float] = math.inf
     """For how long after its newest message a chat can be written to."""

@@ -4,6 +4,7 @@ It is read in the background, however much it is. A live message waits only for 
 """
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -25,6 +26,8 @@ REPEATS_DROPPED_SECONDS = 7 * 86400
 """The daemon knows a repeat for at least so long."""
 BATCH, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 100, 0.25, 60
 TICK_SECONDS = 0.001  # of the coarsest clock, Discord's
+LATE_SECONDS = 600
+"""An event may come after later ones. Slack's last try is after five minutes."""
 _ROOMS = "the list of channels"
 T = TypeVar("T")
 
@@ -39,10 +42,13 @@ class _Gap:
 class Backlog:
     def __init__(self, platform: str, calls: Calls, bookmark: Path) -> None:
         self._platform, self._calls, self._adapter, self._host = platform, calls, calls.adapter, calls.adapter.host
-        self._bookmark, self._saving, self._saved = bookmark, asyncio.Lock(), 0.0
-        with suppress(OSError, ValueError):  # there is none yet
-            self._saved = float(bookmark.read_text())
-        self._newest = self._saved
+        self._bookmark, self._saving, self._saved = bookmark, asyncio.Lock(), ""
+        self._until, self._is_new = time.time() - LATE_SECONDS, True
+        self._passed: dict[str, float] = {}
+        """The later messages that have been passed on, each id with its time. One that was turned away must not be
+        answered once its writer or its chat is let in."""
+        with suppress(OSError, ValueError, TypeError):  # there is none yet
+            self._until, self._passed, self._is_new = json.loads(bookmark.read_text())
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._gap: _Gap | None = None
         self._has_begun = asyncio.Event()
@@ -50,14 +56,14 @@ class Backlog:
         """The moment before each live message. One that fails or is cancelled stays, for the next gap to cover."""
         self._requests: list[Incoming] = []
 
-    async def pass_on(self, chat: str, moment: float, translate: Translation) -> None:
+    async def pass_on(self, chat: str, message_id: str, moment: float, translate: Translation) -> None:
         self._unstored[key := object()] = moment - TICK_SECONDS
         async with self._live_turn_in(chat):
             if message := await translate():
                 await self._store(message)
         self._unstored.pop(key, None)
-        self._newest = max(self._newest, moment)
-        await self._mark()
+        self._until, self._passed[message_id] = max(self._until, moment - LATE_SECONDS), moment
+        await self.mark()
 
     async def pass_on_request(self, request: Incoming) -> None:
         self._requests.append(request)
@@ -74,9 +80,10 @@ class Backlog:
     async def close(self, let_in: list[str]) -> None:
         gap = self._gap
         assert gap
-        gap.since = gap.since or max(self._host.heard.values(), default=gap.began)
-        self._newest = max(self._newest, gap.since)
-        await self._mark()
+        if self._is_new and self._host.heard:  # a gateway has run elsewhere
+            gap.since = min(gap.since, max(self._host.heard.values()) - LATE_SECONDS)
+        self._is_new = False
+        await self.mark()
         self._has_begun.set()
         rooms = [await self._insist(each, partial(self._calls.resolve, each)) for each in let_in]
         rooms += await self._insist(_ROOMS, partial(self._adapter.rooms, gap.since)) or []
@@ -85,13 +92,13 @@ class Backlog:
             for room in dict.fromkeys(filter(None, rooms)):
                 await step(gap, room)
         self._gap = None
-        await self._mark()
+        await self.mark()
         logger.info("%s: caught up", self._platform)
 
     @asynccontextmanager
     async def _live_turn_in(self, chat: str) -> AsyncIterator[None]:
         """Both locks are fair, so a chat's events keep their order."""
-        await self._mark()  # an event that comes late takes the bookmark back
+        await self.mark()  # an event that comes late takes the bookmark back
         async with self._turn_in(chat):
             await self._has_begun.wait()
             yield
@@ -117,15 +124,17 @@ class Backlog:
         async def read() -> None:
             batch = list[Incoming]()
             async for message in self._adapter.history(chat, gap.since):
-                if message and self._is_safe_to_repeat(message):
+                if not message:
+                    continue
+                # What was written since it began may be missing from a chat that was read early.
+                self._until = max(self._until, min(message.time, gap.began))
+                if message.id not in self._passed and self._is_safe_to_repeat(message):
                     batch.append(message)
-                    # What was written since it began may be missing from a chat that was read early.
-                    self._newest = max(self._newest, min(message.time, gap.began))
                 if len(batch) == BATCH:
-                    await self._store_missed(chat, batch)
+                    await self._store_missed(gap, chat, batch)
                     batch = []
             if batch:
-                await self._store_missed(chat, batch)
+                await self._store_missed(gap, chat, batch)
 
         if chat not in gap.read:
             await self._insist(chat, read)
@@ -135,10 +144,11 @@ class Backlog:
         """A bookmark that was left far behind, as by a gateway that has since run elsewhere, repeats no turn."""
         return message.time > min(time.time() - REPEATS_DROPPED_SECONDS, self._host.heard.get(message.chat, 0))
 
-    async def _store_missed(self, chat: str, batch: list[Incoming]) -> None:
+    async def _store_missed(self, gap: _Gap, chat: str, batch: list[Incoming]) -> None:
         """A history has no requests, and a /stop that waits for it must not end what was written afterwards."""
         earlier = [each for each in self._requests if each.chat == chat and each.time < batch[-1].time]
         await self._host.receive(*sorted(batch + earlier, key=lambda each: each.time))
+        self._passed |= {each.id: each.time for each in batch if each.time > gap.began}
 
     def _turn_in(self, chat: str) -> asyncio.Lock:
         return self._turns.setdefault(chat, asyncio.Lock())
@@ -158,18 +168,19 @@ class Backlog:
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
     def _read_until(self) -> float:
-        """All until then has been read, by the platform's clock. So has what was turned away, which must not be
-        answered once its writer or its chat is let in."""
-        return min(self._newest, self._gap.since if self._gap else self._newest, *self._unstored.values())
+        """All until then has been read, by the platform's clock."""
+        return min(self._until, self._gap.since if self._gap else self._until, *self._unstored.values())
 
-    async def _mark(self) -> None:
-        def save(moment: float) -> None:
+    async def mark(self) -> None:
+        def save(text: str) -> None:
             self._bookmark.parent.mkdir(parents=True, exist_ok=True)
-            self._bookmark.with_suffix(".new").write_text(str(moment))
+            self._bookmark.with_suffix(".new").write_text(text)
             self._bookmark.with_suffix(".new").replace(self._bookmark)
 
         async with self._saving:
-            if (moment := self._read_until()) != self._saved:
+            until = self._read_until()
+            self._passed = {key: moment for key, moment in self._passed.items() if moment > until}
+            if (text := json.dumps([until, self._passed, self._is_new])) != self._saved:
                 with suppress(OSError):  # more is then read again, and the daemon drops the repeats
-                    await asyncio.to_thread(save, moment)
-                self._saved = moment
+                    await asyncio.to_thread(save, text)
+                self._saved = text

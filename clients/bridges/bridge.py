@@ -70,8 +70,8 @@ class Bridge:
                 self.heard |= heard
                 self._sender.note_overtaken(heard)
 
-    async def receive_event(self, chat: str, moment: float, translate: Translation) -> None:
-        await self._backlog.pass_on(chat, moment, translate)
+    async def receive_event(self, chat: str, message_id: str, moment: float, translate: Translation) -> None:
+        await self._backlog.pass_on(chat, message_id, moment, translate)
 
     async def receive_request(self, request: Incoming) -> None:
         await self._backlog.pass_on_request(request)
@@ -97,6 +97,8 @@ class Bridge:
             logger.warning("%s: %s", self.platform, self.report["problem"])
 
     async def _listen(self) -> None:
+        if not self._adapter.has_queue:
+            await self._backlog.mark()  # a first run may be killed with a message in hand
         while True:
             try:
                 with self._calls.explained():

@@ -27,7 +27,7 @@ class DiscordOptions(Options):
 
 class Discord(Adapter[DiscordOptions]):
     options_type, dialect = DiscordOptions, "discord"
-    can_edit, most_buttons = True, 25
+    can_edit, most_buttons, has_queue = True, 25, False
 
     async def listen(self) -> None:
         discord.http.Route.BASE = self.options.api_url.rstrip("/")
@@ -61,7 +61,7 @@ class Discord(Adapter[DiscordOptions]):
 
     async def on_message(self, message: discord.Message) -> None:
         chat, moment = str(message.channel.id), message.created_at.timestamp()
-        await self.host.receive_event(chat, moment, partial(self._translate, message))
+        await self.host.receive_event(chat, str(message.id), moment, partial(self._translate, message))
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         """A pressed button, or a command from the menu."""

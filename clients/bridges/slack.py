@@ -51,7 +51,7 @@ class SlackOptions(Options):
 
 class Slack(Adapter[SlackOptions]):
     options_type, dialect = SlackOptions, "slack"
-    can_edit, most_buttons = True, 25
+    can_edit, most_buttons, has_queue = True, 25, False
 
     async def listen(self) -> None:
         self._web = AsyncWebClient(self.options.bot_token, self.options.api_url, retry_handlers=[])
@@ -88,8 +88,8 @@ class Slack(Adapter[SlackOptions]):
 
         @app.event("message")
         async def on_message(event: Json) -> None:
-            translate = partial(self._translate, event, event["channel"])
-            await self.host.receive_event(_address(event, event["channel"]), float(event["ts"]), translate)
+            chat, translate = _address(event, event["channel"]), partial(self._translate, event, event["channel"])
+            await self.host.receive_event(chat, event["ts"], float(event["ts"]), translate)
 
         @app.action(re.compile("^answer"))
         async def on_press(ack: AsyncAck, body: Json, action: Json) -> None:

@@ -52,6 +52,8 @@ class Isolated(StandIn):
         self._calls = defaultdict(deque)
         self.stalled, self.was_held = set(), threading.Event()
         """The chats whose history is held back, and whether it has been asked for."""
+        self.delays_events = False
+        """While it is so, what is written is in the history, and its event is still on its way."""
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()

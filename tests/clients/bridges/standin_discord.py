@@ -169,7 +169,8 @@ class Platform(Isolated):
         self._history[message["channel_id"]][message["id"]] = message
         event = "MESSAGE_CREATE", message | ({"guild_id": SERVER} if message["channel_id"].startswith(CHANNELS) else {})
         self._last = self._last if message["author"]["bot"] else event
-        await self._dispatch(*event)
+        if not self.delays_events:
+            await self._dispatch(*event)
 
     async def _dispatch(self, name, data):
         if self._socket is not None:
@@ -185,6 +186,7 @@ class Platform(Isolated):
         ]
 
     async def _connect(self, request):
+        await self.hold_back(lambda: "the connection" in self.stalled)
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         await socket.send_json({"op": 10, "d": {"heartbeat_interval": 41250}})

@@ -18,11 +18,12 @@ from .standin import Shown
 
 BOT_TOKEN, APP_TOKEN, ME = "xoxb-1-standin", "xapp-1-standin", "UBOT"
 MANIFEST = yaml.safe_load((Path(__file__).parents[3] / "manifests/slack.yaml").read_text())
+TO_LIST = {"public_channel": "channels:read", "private_channel": "groups:read", "mpim": "mpim:read", "im": "im:read"}
+GROUP_DM = "G1"
 SCOPES = {
     "chat": {"chat:write"},
     "files.info": {"files:read"},
     "files": {"files:write"},
-    "users.conversations": {"channels:read", "groups:read", "mpim:read"},
     "conversations.open": {"im:write"},
     # A bot token reads threads in channels too, by the reference page and the live tests of Slack's Java SDK.
     "conversations": {"channels:history", "groups:history", "im:history", "mpim:history"},
@@ -125,11 +126,12 @@ class Platform(Isolated):
 
     async def _post(self, channel, message):
         self._history[channel].append(message)
-        kind = "im" if channel.startswith("D") else "channels"
+        kind = "im" if channel.startswith("D") else "mpim" if channel == GROUP_DM else "channels"
         assert f"message.{kind}" in MANIFEST["settings"]["event_subscriptions"]["bot_events"]
         event = "events_api", {"type": "event_callback", "team_id": "T1", "event": {**message, "channel": channel}}
         self._last = self._last if "bot_id" in message else event
-        await self._emit(*event)
+        if not self.delays_events:
+            await self._emit(*event)
 
     async def _emit(self, kind, payload):
         if self._socket is not None:
@@ -145,6 +147,7 @@ class Platform(Isolated):
         ]
 
     async def _connect(self, request):
+        await self.hold_back(lambda: "the connection" in self.stalled)
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         self._socket, self.unacknowledged = socket, set()  # a killed gateway leaves some
@@ -170,6 +173,8 @@ class Platform(Isolated):
         if request.headers.get("Authorization") != f"Bearer {APP_TOKEN if method.startswith('apps') else BOT_TOKEN}":
             raise failure("invalid_auth")
         needed = SCOPES.get(method) or SCOPES.get(method.partition(".")[0], set())
+        if method == "users.conversations":
+            needed = {TO_LIST[kind] for kind in given["types"].split(",")}
         self._require(needed <= set(MANIFEST["oauth_config"]["scopes"]["bot"]), "missing_scope")
         return web.json_response({"ok": True, **await self._answer(request, method, given)})
 
@@ -182,7 +187,8 @@ class Platform(Isolated):
             case "conversations.open":
                 return {"channel": {"id": self.private(given["users"])}}
             case "users.conversations":
-                return self._page("channels", [{"name": k, "id": v} for k, v in self.channels.items()], given, 2)
+                listed = self.channels | ({"mpdm-ana--bo--herma-1": GROUP_DM} if "mpim" in given["types"] else {})
+                return self._page("channels", [{"name": k, "id": v} for k, v in listed.items()], given, 2)
             case "conversations.history" | "conversations.replies":
                 self._require(int(given["limit"]) <= 999, "invalid_limit")
                 self._pace(self.history_faults and self.history_faults.pop())
@@ -236,7 +242,7 @@ class Platform(Isolated):
 
     async def _accept(self, request, given, shown):
         channel, thread = given["channel"], given.get("thread_ts")
-        if not channel.startswith(("C", "D")):
+        if not channel.startswith(("C", "D", "G")):
             raise failure("channel_not_found")
         if (fault := self.strike(request)) == "refuse":
             raise failure("is_archived")

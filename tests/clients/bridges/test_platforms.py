@@ -1,5 +1,6 @@
 """What is particular to Discord, Slack, WhatsApp and Signal."""
 
+import json
 import os
 import shutil
 import signal
@@ -14,8 +15,8 @@ import pytest
 from support.herma import wait_until
 from support.model import Answer, runs, says
 
-from . import standin_discord, standin_signal, standin_whatsapp
-from .phone import picture, words_of
+from . import standin_discord, standin_signal, standin_slack, standin_whatsapp
+from .phone import Phone, picture, words_of
 from .standin import Shown, Upload
 from .test_suite import Suite
 
@@ -86,6 +87,32 @@ def bookmark(phone):
     return phone.herma.home / "bridges" / phone.kind / "bookmark"
 
 
+def check_an_event_that_is_overtaken_outlasts_a_kill(phone):
+    """Nor is a stranger answered for what was turned away in those same seconds."""
+    stranger, group = phone.new_person(), phone.platform.group(1)
+    phone.platform.delays_events = True
+    phone.write("/search overtaken", chat=group, mention=True)
+    phone.platform.delays_events = False
+    before = len(phone.texts(group))
+    phone.write("/help", stranger, mention=True)
+    wait_until(lambda: phone.herma.call("bridge_status")["platforms"][phone.kind]["turned_away"] == stranger)
+    phone.write("/model", mention=True)
+    phone.sees("The model is")
+    wait_for_the_bookmark(phone)
+    phone.settled()
+    phone.kill()
+    phone.configure(guests=[stranger])
+    phone.start()()
+    phone.settled()
+    assert len(phone.texts(group)) == before + 1 and not phone.texts(phone.platform.private(stranger))
+
+
+def wait_for_the_bookmark(phone):
+    """Until it holds the owner's last message."""
+    query = ("SELECT key FROM arrivals WHERE target = ? ORDER BY id", f"{phone.kind}:{phone.chat}")
+    wait_until(lambda: phone.herma.rows(*query)[-1][0] in bookmark(phone).read_text())
+
+
 @contextmanager
 def turned_away_earlier(phone, guests=(), missed=()):
     """A person and a channel are let in while the gateway is down. What they wrote before gets no answer."""
@@ -97,10 +124,9 @@ def turned_away_earlier(phone, guests=(), missed=()):
     for person in (stranger, phone.new_person()):
         phone.write("Let me in", person)
     wait_until(lambda: phone.herma.call("bridge_status")["platforms"][phone.kind]["turned_away"] == person)
-    written = time.time()
     phone.write("/model", mention=True)
-    wait_until(lambda: bookmark(phone).exists() and float(bookmark(phone).read_text()) > written - 0.001)
     phone.sees("The model is")
+    wait_for_the_bookmark(phone)
     phone.settled()
     phone.kill()
     phone.configure(guests=[stranger, *guests], private_groups=[group])
@@ -149,6 +175,27 @@ class OnEach(Suite):
             assert words_of(phone.asks("/new", "Noted", forwarded=True)).startswith("(Forwarded")
 
 
+@pytest.mark.parametrize("kind", ["discord", "slack"])
+def test_a_first_run_that_is_killed_at_once_loses_nothing(new_phone, kind):
+    """It has connected and has a message in hand, but has never reached the daemon."""
+    with closing(Phone(new_phone.herma, kind)) as phone:
+        phone.new_owner(new_phone.model)
+        phone.herma.call("cron_list")
+        daemon = psutil.Process(phone.herma.status()["pid"])
+        with phone.platform.stalling("the connection"):
+            phone.start()
+            wait_until(phone.platform.was_held.is_set, 60)
+            daemon.suspend()
+        try:
+            wait_until(lambda: "connected as" in phone.output(), 60)
+            phone.write("/model", mention=True)
+            phone.kill()
+        finally:
+            daemon.resume()
+        phone.start()()
+        phone.sees("The model is", seconds=10)
+
+
 @on("discord")
 class TestDiscord(OnEach):
     def test_a_channel_is_found_by_its_name_unless_two_have_it(self, phone):
@@ -162,9 +209,12 @@ class TestDiscord(OnEach):
         phone.platform.archived.append(archived := phone.platform.group(2, thread=4))
         check_catching_up(phone, phone.platform.end_session, archived)
 
+    def test_an_event_that_is_overtaken_outlasts_a_kill(self, phone):
+        check_an_event_that_is_overtaken_outlasts_a_kill(phone)
+
     def test_after_a_month_all_that_is_new_is_read_and_nothing_twice(self, phone, model):
         phone.kill()
-        bookmark(phone).write_text(str((now := time.time()) - 40 * 86400))
+        bookmark(phone).write_text(json.dumps([(now := time.time()) - 40 * 86400, {}, False]))
         for text, days in (("Answered long ago", 30), ("Written three weeks ago", 21)):
             phone.platform.write_in_the_past(phone.owner, text, now - days * 86400)
         answered = {"id": "its row has gone", "chat": phone.chat, "sender": phone.owner, "text": "/start"}
@@ -216,6 +266,18 @@ class TestSlack(OnEach):
 
     def test_a_new_connection_catches_up(self, phone):
         check_catching_up(phone, phone.platform.refresh_connection, phone.platform.group(3))
+
+    def test_an_event_that_is_overtaken_outlasts_a_kill(self, phone):
+        check_an_event_that_is_overtaken_outlasts_a_kill(phone)
+
+    def test_a_group_dm_is_a_group_and_is_caught_up_though_it_has_never_been_heard(self, phone):
+        phone.kill()
+        phone.write("/help", chat=standin_slack.GROUP_DM, mention=True)
+        phone.write("Not for the bot", chat=standin_slack.GROUP_DM)
+        phone.start()()
+        assert "/model" not in phone.sees("/new", standin_slack.GROUP_DM).text
+        phone.asks("And live", "Heard", chat=standin_slack.GROUP_DM, mention=True)
+        assert len(phone.model.requests) == 1 and not phone.platform.violations
 
     def test_nothing_old_is_answered_and_replies_in_any_thread_are_caught_up(self, phone, model):
         busy = phone.platform.channels["busy"] = phone.platform.group(7)
