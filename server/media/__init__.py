@@ -65,9 +65,6 @@ class Media(Feature):
 
 
 def _spoken(markdown: str) -> str:
-    """Without the marks, blocks of code and links' targets, which a voice would spell out."""
-    from markdown_it import MarkdownIt
+    from herma.clients.bridges.markup.parsing import spoken
 
-    blocks = MarkdownIt("js-default").parse(markdown.encode(errors="replace").decode())
-    lines = [[part.content or "\n" * part.type.endswith("break") for part in block.children or ()] for block in blocks]
-    return "\n".join("".join(line) for line in lines if line)
+    return spoken(markdown)

@@ -98,13 +98,24 @@ _PARSER.inline.ruler.at("emphasis", _emphasis_round_words)
 
 
 def parse(markdown: str) -> list[Run]:
-    text = re.sub(r"\r\n?", "\n", markdown.encode(errors="replace").decode()).replace(_GUARD, "\ufffd")
-    guarded = _DISPLAYED_MATHS.sub(lambda maths: re.sub(r"\n *(?=\S)", rf"\g<0>{_GUARD}", maths[0]), text)
-    tokens = _PARSER.parse(_NO_BLOCK.sub(_GUARD, guarded))
+    text = re.sub(r"\r\n?", "\n", markdown.encode(errors="replace").decode())
+    tokens = _tokens(text)
     if any(token.level >= MAX_NESTING - 1 for token in tokens):  # the parser drops what lies deeper
         return [Run(text)]
-    _unguard(tokens)
     return [run for run in _blocks(tokens, text.split("\n")) if run.text]
+
+
+def spoken(markdown: str) -> str:
+    """Without the marks, blocks of code and links' targets, which a voice would spell out."""
+    blocks = _tokens(markdown.encode(errors="replace").decode())
+    return "\n".join("".join(run.text for run in _inline(block)) for block in blocks if block.children)
+
+
+def _tokens(text: str) -> list[Token]:
+    text = text.replace(_GUARD, "\ufffd")
+    text = _DISPLAYED_MATHS.sub(lambda maths: re.sub(r"\n *(?=\S)", rf"\g<0>{_GUARD}", maths[0]), text)
+    _unguard(tokens := _PARSER.parse(_NO_BLOCK.sub(_GUARD, text)))
+    return tokens
 
 
 def _unguard(tokens: list[Token]) -> None:

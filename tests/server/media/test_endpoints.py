@@ -144,8 +144,8 @@ async def test_failures_and_empty_answers_name_their_cause_and_write_nothing(edi
 
 
 async def test_speech_is_ogg_opus_even_from_a_server_that_has_only_wav(editor, service, herma):
-    await use(editor, "speech_generate", path="a.ogg", text="**Hello**, [world](https://example.com).")
-    assert service.bodies == [{"model": "tts-1", "input": "Hello, world.", "voice": "alloy", "response_format": "opus"}]
+    await use(editor, "speech_generate", path="a.ogg", text="**Hello**, [2*3*4](https://example.com).")
+    assert service.bodies == [{"model": "tts-1", "input": "Hello, 2*3*4.", "voice": "alloy", "response_format": "opus"}]
     assert (herma.project / "a.ogg").read_bytes() == MEMO.read_bytes()
     assert last_cost(herma, "speech") > 0
     with wave.open(recording := io.BytesIO(), "wb") as output:
