@@ -24,6 +24,11 @@ from support.herma import refusal, use
 ACCENTS = "Crème brûlée, Đà Nẵng, Ελλάδα, Привет."
 TABLE = "| Pièce | Étage | Loyer |\n| Büro | 2 | 1 200 € |\n| Total |  | 1 450 € |"
 LEASE = ["# Bail de l’été à Zürich", ACCENTS, TABLE, "Notice is sixty days. See the terms <https://example.com/terms>."]
+LEASE += [
+    "Pets are <hidden>not </hidden>allowed.",
+    ": Ask first",
+    "\n<hidden>Settle for less.</hidden>\n~~No guests.~~\n",
+]
 CLAUSES = "1. Rent\n2. Repairs\na) Roof\nb) Windows\n3. Keys"
 BUDGET = """\
 ## Sheet: Dépenses
@@ -36,13 +41,21 @@ BUDGET = """\
 ## Sheet: Übersicht
 | row | B | C |
 | 3 | Größe | 123456789012 |
+## Sheet: Alt (hidden)
+| row | A | B (hidden) | C |
+| 1 | 1 | 1 | Due |
+| 2 (hidden) | 2 |  |  |
+| 3 (hidden) | 2 |  |  |
+| 4 | 4 |  |  |
+[comment on Alt!C1]: Unpaid
 """
-TALK = ["## Slide 1\nRésumé de l’année\n", "Parler lentement", "## Slide 2\nGroß\nKlein\n", "| 2026 | 42 |"]
+TALK = ["## Slide 1\nRésumé de l’année\n", "[notes]: Parler lentement", "## Slide 2\nGroß\nKlein\n", "| 2026 | 42 |"]
+TALK += ["## Slide 3 (hidden)\nReserve\n<hidden>\nOld price\n</hidden>"]
 WRITTEN_BY_LIBREOFFICE = {
     "lease.docx": [
         *LEASE,
         CLAUSES,
-        "Signed. [Boxed warning]\n[footnote 2]: Taxes comprises.\n[footer]: Référence B-17",
+        "Signed. [Boxed warning]\n[footnote 2]: Taxes comprises.\n[comment 0]: Ask first\n[footer]: Référence B-17",
     ],
     "lease.odt": [*LEASE, CLAUSES, "Taxes comprises.", "Boxed warning", "[footer]: Référence B-17"],
     "lease.pdf": ["## Page 1 of 1\nBail de l’été à Zürich", ACCENTS, "Büro 2 1 200 €\n"],
@@ -148,11 +161,6 @@ def test_what_would_be_missing_is_shown_or_named():
     with ZipFile(with_picture := io.BytesIO((SAMPLES / "lease.docx").read_bytes()), "a") as package:
         package.writestr("word/media/image1.png", "")
     assert b"pictures, which are left out: 1." in formats.read(with_picture.getvalue())
-    with ZipFile(noted := io.BytesIO(documents.workbook([])), "a") as package:
-        links = '<all><one Id="a" Type="/comments" Target="../notes.xml"/></all>'
-        package.writestr("xl/worksheets/_rels/sheet1.xml.rels", links)
-        package.writestr("xl/notes.xml", '<all><comment ref="C3"><t>Unpaid</t></comment></all>')
-    assert b"!C3]: Unpaid" in formats.read(noted.getvalue())
     frame = '<office:body><draw:frame><draw:object xlink:href="./Object 1"/></draw:frame>'
     odt = documents.changed("lease.odt", "content.xml", lambda xml: xml.replace("<office:body>", frame))
     with ZipFile(with_chart := io.BytesIO(odt), "a") as package:
@@ -180,9 +188,11 @@ def test_what_would_be_missing_is_shown_or_named():
         ("strike", 'text-line-through-style="solid"', "10~~2~~"),
         ("dstrike", 'text-line-through-style="solid"', "10~~2~~"),
         ('strike w:val="false"', 'text-line-through-style="none"', "102"),
+        ("vanish", 'display="none"', "10<hidden>2</hidden>"),
+        ('vanish w:val="0"', 'display="true"', "102"),
     ],
 )
-def test_raised_and_struck_text_is_marked(in_word, in_open_document, text):
+def test_raised_struck_and_hidden_text_is_marked(in_word, in_open_document, text):
     word = documents.word([f"10</w:t></w:r><w:r><w:rPr><w:{in_word}/></w:rPr><w:t>2"])
     style = f'<style:style style:name="X"><style:text-properties style:{in_open_document}/></style:style>'
     body = '<office:body><text:p>10<text:span text:style-name="X">2</text:span></text:p>'
@@ -207,6 +217,42 @@ def test_raised_and_struck_text_is_marked(in_word, in_open_document, text):
 )
 def test_what_word_draws_without_text_is_read(inner, text):
     assert formats.read(documents.word([f"</w:t>{inner}<w:t>"])).decode().splitlines()[0] == text
+
+
+def test_word_s_runs_are_joined_and_what_is_deleted_takes_no_number():
+    def paragraph(text, more=""):
+        return f'<p><pPr><numPr><numId w:val="1"/></numPr>{more}</pPr>{text}</p>'
+
+    raised = '<r><rPr><rStyle w:val="Up"/></rPr><t>1</t></r>'
+    body = paragraph("<del><r><t>Gone</t></r></del>", "<rPr><del/></rPr>") + paragraph(f"<r><t>10</t></r>{raised * 2}")
+    body += '<tbl><tr><trPr><del/></trPr><tc/></tr></tbl><altChunk w:id="more"/>'
+    rules = '<num w:numId="1"><abstractNumId w:val="1"/></num>'
+    rules += '<abstractNum w:abstractNumId="1"><numStyleLink w:val="Law"/></abstractNum>'
+    rules += '<abstractNum w:abstractNumId="2"><styleLink w:val="Law"/>'
+    rules += '<lvl w:ilvl="0"><lvlText w:val="§%1"/></lvl></abstractNum>'
+    style = '<style w:styleId="Up"><rPr><vertAlign w:val="superscript"/></rPr></style>'
+    links = "".join(f'<one Id="{name}" Type="/{name}" Target="{name}"/>' for name in ("styles", "numbering", "more"))
+    parts = {"word/main": body, "word/styles": style, "word/numbering": rules, "word/_rels/main.rels": links}
+    parts["_rels/.rels"] = '<one Id="a" Type="/officeDocument" Target="word/main"/>'
+    text = formats.read(packed(**{name: f'<all xmlns:w="w">{xml}</all>' for name, xml in parts.items()})).decode()
+    assert text.startswith("§1 10^11\n\n\n[A part in another format is left out here: word/more.")
+
+
+def test_an_open_document_s_hidden_sections_and_fields_are_marked():
+    body = '<text:section text:display="none"><text:p>a</text:p></text:section>'
+    body += '<text:p>b<text:hidden-text text:string-value="c" text:is-hidden="true"/></text:p>'
+    body += '<text:p><text:hidden-paragraph text:is-hidden="true"/>d</text:p>'
+    odt = documents.changed(
+        "lease.odt", "content.xml", lambda xml: xml.replace("<office:body>", f"<office:body>{body}")
+    )
+    assert formats.read(odt).startswith(b"<hidden>\na\n</hidden>\nb<hidden>c</hidden>\n<hidden>d</hidden>\n")
+
+
+def test_what_a_pdf_does_not_show_is_marked():
+    pages = [["Pay 10", "Signed)' 3 Tr (Pay 90"], ["x)' 3 Tr (A scan", "Its words"]]
+    text = formats.read(documents.pdf(pages, ["/Subtype/Widget/FT/Tx/T(Fee)/V(5)/F 2"])).decode()
+    assert "[hidden, of the text above]: Pay 90\n[hidden field Fee]: 5\n" in text
+    assert "this page's text is hidden" in text.partition("## Page 2")[2]
 
 
 def test_an_open_documents_list_starts_anew_or_goes_on():

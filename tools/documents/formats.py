@@ -6,8 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
@@ -16,8 +15,6 @@ from herma.tools.documents import MAX_TEXT_BYTES, MAX_UNPACKED_BYTES, folded
 
 OUTPUT_CHARACTERS = 4000
 ENCRYPTED = "it is encrypted. Save a copy without the password."
-_NOT_CALCULATED = "[Some formulas have no stored result, and show as empty. A spreadsheet program must save it once.]"
-_NO_RESULT = re.compile(rb'(?<!t="str")><f[ >][^<]*</f>(<v ?/>|<v></v>)?</c>')  # of type str, "" is a result
 _PICTURE = re.compile(r"(?i)(^Pictures|/media)/.*\.(png|jpe?g|gif|svg|tiff?|bmp|webp|[ew]mf)$")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\xad]")
@@ -47,7 +44,9 @@ def _parts(data: bytes) -> Iterator[str]:
             raise HermaError(ENCRYPTED)
         if any(name.encode("utf-16-le") in data for name in ("WordDocument", "PowerPoint Document")):
             raise HermaError("it has Office's format from before 2007. Save it as .docx, .pptx or PDF.")
-        return _sheets(data)
+        from herma.tools.documents import sheets
+
+        return sheets.read(data, sheets.of_xls(data))
     if re.match(rb"(\xef\xbb\xbf|\xff\xfe)?\s*{", data):
         return _notebook(json.loads(data))
     if b"%PDF-" in data[:1024]:
@@ -71,17 +70,17 @@ def _package(data: bytes) -> Iterator[str]:
 
 
 def _unpacked(package: ZipFile, data: bytes) -> Iterator[str]:
-    from herma.tools.documents import office
+    from herma.tools.documents import office, sheets
 
     names = package.namelist()
     if "META-INF/manifest.xml" in names:
         if b"encryption-data" in package.read("META-INF/manifest.xml"):
             raise HermaError(ENCRYPTED)
-        return _sheets(data) if b"spreadsheet" in package.read("mimetype") else office.open_document(package)
+        is_sheet = b"spreadsheet" in package.read("mimetype")
+        return sheets.read(data, sheets.of_ods(package)) if is_sheet else office.open_document(package)
     main = office.main_part(package) if "_rels/.rels" in names else ""
     if main.startswith("xl/"):
-        is_stale = any(_NO_RESULT.search(package.read(name)) for name in names if name.startswith("xl/worksheets/"))
-        return chain([_NOT_CALCULATED] if is_stale else [], _sheets(data), office.cell_comments(package, main))
+        return sheets.read(data, sheets.of_xlsx(package, main))
     if main.startswith(("word/", "ppt/")):
         return office.word(package, main) if main.startswith("word/") else office.slides(package, main)
     raise HermaError("it is an archive, not a document. Unpack it with `shell`.")
@@ -101,9 +100,10 @@ def _pdf(data: bytes) -> Iterator[str]:
     has_text = False
     for number in range(len(pdf)):
         page = pdf[number]
-        text = re.sub("[\x02\ufffe]", "-\n", _text_on(page.get_textpage())).strip()
+        text = re.sub("[\x02\ufffe]", "-\n", _text_on(words := page.get_textpage())).strip()
         has_text |= bool(text)
         yield f"## Page {number + 1} of {len(pdf)}\n{text or '[No text here: the page is blank or scanned.]'}"
+        yield from _invisible(page, words)
         yield from _annotations(pdf, page)
         page.close()
     if not has_text:
@@ -125,59 +125,51 @@ def _text_on(page: Any) -> str:
     return "^".join(page.get_text_range(a, b - a) for a, b in pairwise([0, *sorted(cuts), page.count_chars()]))
 
 
+def _invisible(page: Any, words: Any) -> Iterator[str]:
+    from pypdfium2 import raw
+
+    def inside(parent: object, count: Any, get: Any) -> Iterator[object]:
+        for each in (get(parent, index) for index in range(count(parent))):
+            if (kind := raw.FPDFPageObj_GetType(each)) == raw.FPDF_PAGEOBJ_TEXT:
+                yield each
+            elif kind == raw.FPDF_PAGEOBJ_FORM:
+                yield from inside(each, raw.FPDFFormObj_CountObjects, raw.FPDFFormObj_GetObject)
+
+    texts = list(inside(page.raw, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject))
+    unseen = [each for each in texts if raw.FPDFTextObj_GetTextRenderMode(each) == raw.FPDF_TEXTRENDERMODE_INVISIBLE]
+    if len(unseen) > len(texts) / 2 and len(unseen) > 1:
+        yield "[Most or all of this page's text is hidden, as when OCR has laid it over a scan.]"
+    elif text := " ".join(filter(None, (_string(raw.FPDFTextObj_GetText, each, words) for each in unseen))):
+        yield f"[hidden, of the text above]: {text}"
+
+
+def _string(getter: Any, *of: object) -> str:
+    buffer = (ctypes.c_ushort * (getter(*of, None, 0) // 2))()
+    getter(*of, buffer, ctypes.sizeof(buffer))
+    return bytes(buffer).decode("utf-16-le", "replace").strip("\0 ")
+
+
 def _annotations(pdf: Any, page: Any) -> Iterator[str]:
     """What was typed into a form or a comment is no part of the page's own text."""
     from pypdfium2 import raw
 
-    def text(getter: Any, *of: object) -> str:
-        buffer = (ctypes.c_ushort * (getter(*of, None, 0) // 2))()
-        getter(*of, buffer, ctypes.sizeof(buffer))
-        return bytes(buffer).decode("utf-16-le", "replace").strip("\0 ")
-
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         kind = raw.FPDFAnnot_GetSubtype(note := raw.FPDFPage_GetAnnot(page, index))
+        hidden = "hidden " * bool(
+            raw.FPDFAnnot_GetFlags(note) & (raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW)
+        )
         if kind == raw.FPDF_ANNOT_WIDGET and pdf.formenv:
-            if value := text(raw.FPDFAnnot_GetFormFieldValue, pdf.formenv, note):
-                yield f"[field {text(raw.FPDFAnnot_GetFormFieldName, pdf.formenv, note)}]: {value}"
+            if value := _string(raw.FPDFAnnot_GetFormFieldValue, pdf.formenv, note):
+                yield f"[{hidden}field {_string(raw.FPDFAnnot_GetFormFieldName, pdf.formenv, note)}]: {value}"
         elif kind not in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP) and (
-            comment := text(raw.FPDFAnnot_GetStringValue, note, b"Contents")
+            comment := _string(raw.FPDFAnnot_GetStringValue, note, b"Contents")
         ):
-            yield f"[comment]: {comment}"
+            yield f"[{hidden}comment]: {comment}"
         raw.FPDFPage_CloseAnnot(note)
-
-
-def _sheets(data: bytes) -> Iterator[str]:
-    import python_calamine as calamine
-
-    try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
-    except calamine.PasswordError:
-        raise HermaError(ENCRYPTED) from None
-    for about in book.sheets_metadata:
-        if about.typ != calamine.SheetTypeEnum.WorkSheet:
-            continue
-        sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
-        hidden = "" if about.visible == calamine.SheetVisibleEnum.Visible else " (hidden)"
-        yield f"## Sheet: {about.name}{hidden}"
-        if sheet.start and sheet.end:
-            yield table_row(["row", *map(column_name, range(sheet.start[1] + 1, sheet.end[1] + 2))])
-            rows: list[Any] = sheet.to_python(preserve_errors=True)
-            for number, row in enumerate(rows, sheet.start[0] + 1):
-                if any(cell != "" for cell in row):
-                    yield table_row([str(number), *map(_cell, row)])
 
 
 def column_name(number: int) -> str:
     return column_name((number - 1) // 26) + chr(ord("A") + (number - 1) % 26) if number > 0 else ""
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 2**53 else f"{value:.15g}"  # as Excel rounds
-    if isinstance(value, timedelta):
-        minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-        return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return str(getattr(value, "value", value))  # an error, such as #DIV/0!, has one
 
 
 def _notebook(notebook: dict[str, Any]) -> Iterator[str]:
