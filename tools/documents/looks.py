@@ -43,7 +43,7 @@ class Styles:
 
 
 def _properties(element: Element) -> Properties:
-    found = {}
+    found: Properties = {}
     for group in element.iterchildren("{*}rPr", "{*}pPr", "{*}text-properties", "{*}drawing-page-properties"):
         found |= {key.rpartition("}")[2]: text for key, text in group.items()}
         for each in group.iterchildren(*_IN_WORD):
