@@ -192,6 +192,7 @@ def test_a_forwarded_message_is_no_command_no_answer_and_no_word_of_the_owner(ph
     question = phone.sees("outside content")
     phone.write("/stop", forwarded=True)
     phone.write("yes", forwarded=True)
+    wait_until(lambda: sum("does not answer" in text for text in phone.texts()) == 2)  # or they begin another turn
     model.script(says("Not saved"))
     phone.platform.press(phone.owner, question, "Deny")
     wait_until(lambda: len(model.requests) == 3)
