@@ -37,6 +37,8 @@ class Fact:
 
 def save(db: sqlite3.Connection, fact: Fact, replaces: int | None = None) -> int:
     """The id of the new fact, or of the current one that says the same under the same heading."""
+    text, project = memory_format.split_project(fact.text)  # as copied from the file, where it would mean that too
+    fact = replace(fact, text=text, project=project or fact.project)
     if replaces:
         heading = db.execute("SELECT action FROM entries WHERE id = ?", (replaces,)).fetchone()[0]
         # A model sees the heading before the fact, and may repeat it.

@@ -75,6 +75,12 @@ def test_a_projects_fact_is_labelled_and_not_recalled_elsewhere(herma, model, tm
     assert herma.call("memory_search", query="deploy ship")["hits"][0]["project"] == str(herma.project)
 
 
+def test_a_project_that_is_copied_from_the_file_counts_as_it_does_there(herma):
+    herma.call("memory_save", text="Lint with ocelot <!-- project: /srv/shop -->")
+    hit = herma.call("memory_search", query="ocelot")["hits"][0]
+    assert (hit["text"], hit["project"]) == ("Lint with ocelot", "/srv/shop")
+
+
 def test_a_fact_can_move_to_the_other_file(herma):
     herma.call("memory_save", text="Speaks Basque")
     herma.call("memory_save", text="Speaks Basque", kind="user")
