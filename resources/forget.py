@@ -142,13 +142,16 @@ def _undone_copies(db: sqlite3.Connection, entry: sqlite3.Row) -> list[sqlite3.R
 
 
 def _with_subagents(db: sqlite3.Connection, space: str, conversation: int) -> dict[int, str]:
-    """Names by id. A subagent's conversation is named after the task that started it."""
+    """Names by id. A subagent's conversation is named after the task, or the imported session, that started it."""
     family = """
         WITH RECURSIVE family (id, name) AS (
             SELECT id, name FROM conversations WHERE id = ?2
             UNION SELECT c.id, c.name FROM family JOIN tasks t ON t.conversation = family.name
                 JOIN conversations c ON c.space = ?1 AND c.name > t.id || '-' AND c.name < t.id || '.'
             WHERE t.kind = 'delegation' AND t.space = ?1
+            UNION SELECT c.id, c.name FROM family
+                JOIN conversations c ON c.space = ?1 AND c.name > family.name || '/' AND c.name < family.name || '0'
+            WHERE c.source IN ('claude-code', 'codex', 'hermes')
         ) SELECT * FROM family
     """
     return dict(db.execute(family, (space, conversation)).fetchall())

@@ -28,6 +28,11 @@ class Message(NamedTuple):
     """In an export, the group and mark that it was imported under, as its text, time or name may since differ."""
 
 
+def subagents_name(parent: object, own: str) -> str:
+    """Under that of the session that started it, if one did, with which it is then forgotten."""
+    return f"{parent}/{own}" if parent and parent != own else own
+
+
 def text_in(content: Any) -> str:
     """The text of a message, whether it is plain or in parts. Images and reasoning are left out."""
     if isinstance(content, list):

@@ -13,7 +13,7 @@ from typing import Any
 from herma import HermaError
 from herma.resources.imports import Thread
 from herma.server.config import read_text
-from herma.server.importers import Message, call_as_action, text_in
+from herma.server.importers import Message, call_as_action, subagents_name, text_in
 
 Row = dict[str, Any]
 _STRUCTURED = "\0json:"
@@ -104,7 +104,8 @@ def _without_repeats(rows: list[Row], earlier: list[Row]) -> Iterator[Row]:
 
 def _messages(session: Row, rows: Iterator[Row]) -> Iterator[Message]:
     source = "cron" if session.get("source") == "cron" else "hermes"
-    thread = Thread(session["id"], source, session.get("cwd") or "", session.get("title") or "")
+    name = subagents_name(session.get("source") == "subagent" and session.get("parent_session_id"), session["id"])
+    thread = Thread(name, source, session.get("cwd") or "", session.get("title") or "")
     is_scripted = session.get("source") in ("cron", "subagent")  # its prompts are not the owner's words
     actions: dict[Any, str] = {}
     for row in rows:

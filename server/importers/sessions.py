@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from herma.resources.imports import Thread
-from herma.server.importers import MAX_LINE_BYTES, Message, call_as_action, text_in
+from herma.server.importers import MAX_LINE_BYTES, Message, call_as_action, subagents_name, text_in
 from herma.server.importers.times import parse_time
 
 Record = dict[str, Any]
@@ -117,7 +117,8 @@ class ClaudeCodeSession(Session):
             return
         if record.get("isMeta") or record.get("isCompactSummary"):
             return
-        thread = Thread(self._name, "claude-code", str(record.get("cwd") or ""))
+        name = subagents_name(is_delegated and record.get("sessionId"), self._name)
+        thread = Thread(name, "claude-code", str(record.get("cwd") or ""))
         blank = Message(thread, role, "", parse_time(record.get("timestamp")), str(record.get("uuid") or "") or None)
         yield from self._said(blank, text_in(content), is_delegated=is_delegated)
         for block in [] if isinstance(content, str) else content:
@@ -135,6 +136,8 @@ class CodexSession(Session):
             about = json.loads(file.readline(MAX_LINE_BYTES))["payload"]
             self._thread = Thread(str(about["id"]), "codex", str(about["cwd"]))
             self._is_delegated = "subagent" in about["source"]
+            parent = about["source"]["subagent"]["thread_spawn"]["parent_thread_id"]
+            self._thread = self._thread._replace(name=subagents_name(parent, self._thread.name))
 
     def _read(self, record: Record) -> Iterator[Message]:
         if record["type"] != "response_item":
