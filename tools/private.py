@@ -28,7 +28,8 @@ _CREDENTIALS = """
 """
 _MAC_APPS = ("Google", "Firefox", "BraveSoftware", "Microsoft Edge", "Claude", "Code", "Cursor", "com.vercel.cli")
 CREDENTIALS = [*_CREDENTIALS.split(), *(f"Library/Application Support/{app}" for app in _MAC_APPS)]
-_NAMED_BY_VARIABLES = ("XDG_RUNTIME_DIR", "KUBECONFIG")
+SERVER_HOME = "HERMA_SERVER_HOME"  # a worker sets it, since it may share a machine with its server
+_NAMED_BY_VARIABLES = ("XDG_RUNTIME_DIR", "KUBECONFIG", SERVER_HOME)
 _MOVED_BY_VARIABLES = {"XDG_CONFIG_HOME": ".config/", "XDG_DATA_HOME": ".local/share/", "CARGO_HOME": ".cargo/"}
 # The settings that git and toolchains need: dotfiles by their names' endings, and folders in ~/.config.
 OPEN_DOTFILES = r"(git(config|ignore|attributes|message)[^/]*|-versions?|(nvm|asdf|conda)rc|mise.toml|editorconfig)$"
