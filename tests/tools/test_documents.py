@@ -59,7 +59,8 @@ WRITTEN_BY_LIBREOFFICE = {
     ],
     "lease.odt": [*LEASE, CLAUSES, "Taxes comprises.", "Boxed warning", "[footer]: Référence B-17"],
     "lease.pdf": ["## Page 1 of 1\nBail de l’été à Zürich", ACCENTS, "Büro 2 1 200 €\n"],
-    **{f"budget.{suffix}": [BUDGET] for suffix in ("xlsx", "xls", "ods")},
+    "budget.xls": [BUDGET],
+    **{f"budget.{suffix}": [f"{BUDGET}[text box]: Net of tax\n"] for suffix in ("xlsx", "ods")},
     **{f"talk.{suffix}": TALK for suffix in ("pptx", "odp")},
 }
 
@@ -169,7 +170,7 @@ def test_what_would_be_missing_is_shown_or_named():
         )
     assert formats.read(with_chart.getvalue()).startswith(b"| 7 |")
     gap = {
-        "word/document.xml": '<body xmlns:r="r"><chart r:id="a"/></body>',
+        "word/document.xml": '<document xmlns:r="r"><chart r:id="a"/></document>',
         "word/c.xml": '<chart><ser><val><pt idx="0"><v>1</v></pt><pt idx="2"><v>3</v></pt></val></ser></chart>',
         "word/_rels/document.xml.rels": '<all><one Id="a" Type="/chart" Target="c.xml"/></all>',
         "_rels/.rels": '<all><one Id="a" Type="/officeDocument" Target="word/document.xml"/></all>',
@@ -234,8 +235,20 @@ def test_word_s_runs_are_joined_and_what_is_deleted_takes_no_number():
     links = "".join(f'<one Id="{name}" Type="/{name}" Target="{name}"/>' for name in ("styles", "numbering", "more"))
     parts = {"word/main": body, "word/styles": style, "word/numbering": rules, "word/_rels/main.rels": links}
     parts["_rels/.rels"] = '<one Id="a" Type="/officeDocument" Target="word/main"/>'
-    text = formats.read(packed(**{name: f'<all xmlns:w="w">{xml}</all>' for name, xml in parts.items()})).decode()
+    text = formats.read(
+        packed(**{name: f'<document xmlns:w="w">{xml}</document>' for name, xml in parts.items()})
+    ).decode()
     assert text.startswith("§1 10^11\n\n\n[A part in another format is left out here: word/more.")
+
+
+def test_a_package_is_known_by_its_root_whatever_its_folders_and_slashes():
+    link = '<p><hyperlink w:id="a" w:anchor="top"><t>See</t></hyperlink></p>'
+    parts = {
+        "main.xml": f'<document xmlns:w="w">{link}</document>',
+        "_rels\\.rels": '<all><one Id="a" Type="/officeDocument" Target="main.xml"/></all>',
+        "_rels\\main.xml.rels": '<all><one Id="a" Type="/a" Target="https://a.test/" TargetMode="External"/></all>',
+    }
+    assert formats.read(packed(**parts)) == b"See <https://a.test/#top>\n"
 
 
 def test_an_open_document_s_hidden_sections_and_fields_are_marked():

@@ -61,6 +61,7 @@ def _package(data: bytes) -> Iterator[str]:
         raise HermaError("it is damaged: its end is missing or garbled. Get the file again.") from None
     if (size := sum(part.file_size for part in package.infolist())) > MAX_UNPACKED_BYTES:
         raise HermaError(f"it unpacks to {size >> 20:,} MiB, which is over the limit of {MAX_UNPACKED_BYTES >> 20}.")
+    package.NameToInfo = {name.replace("\\", "/"): part for name, part in package.NameToInfo.items()}  # as .NET zips
     has_text = False
     for part in _unpacked(package, data):
         has_text = has_text or bool(part.strip())
@@ -70,19 +71,19 @@ def _package(data: bytes) -> Iterator[str]:
 
 
 def _unpacked(package: ZipFile, data: bytes) -> Iterator[str]:
-    from herma.tools.documents import office, sheets
+    from herma.tools.documents import office, parts, sheets
 
-    names = package.namelist()
+    names = package.NameToInfo
     if "META-INF/manifest.xml" in names:
         if b"encryption-data" in package.read("META-INF/manifest.xml"):
             raise HermaError(ENCRYPTED)
         is_sheet = b"spreadsheet" in package.read("mimetype")
         return sheets.read(data, sheets.of_ods(package)) if is_sheet else office.open_document(package)
-    main = office.main_part(package) if "_rels/.rels" in names else ""
-    if main.startswith("xl/"):
+    kind, main = parts.main_part(package)
+    if kind == "workbook":
         return sheets.read(data, sheets.of_xlsx(package, main))
-    if main.startswith(("word/", "ppt/")):
-        return office.word(package, main) if main.startswith("word/") else office.slides(package, main)
+    if kind in ("document", "presentation"):
+        return office.word(package, main) if kind == "document" else office.slides(package, main)
     raise HermaError("it is an archive, not a document. Unpack it with `shell`.")
 
 

@@ -45,10 +45,6 @@ _NUMERALS = {"M": 1000, "CM": 900, "D": 500, "CD": 400, "C": 100, "XC": 90, "L":
 _NUMERALS |= {"V": 5, "IV": 4, "I": 1}
 
 
-def main_part(package: ZipFile) -> str:
-    return next((path for kind, path in related(package, "").values() if kind == "officeDocument"), "")
-
-
 def word(package: ZipFile, main: str) -> Iterator[str]:
     parts = dict(related(package, main).values())
     sheet, numbering = (root_of(package, parts[kind]) if kind in parts else None for kind in ("styles", "numbering"))
@@ -83,8 +79,8 @@ def slides(package: ZipFile, main: str) -> Iterator[str]:
                 yield from (f"[comment]: {' '.join(each.itertext())}" for each in root_of(package, notes))
 
 
-def comment_in(package: ZipFile, annotation: Element) -> str:
-    return _Walk(package, "content.xml").line(annotation)
+def text_in(package: ZipFile, part: str, shape: Element) -> str:
+    return _Walk(package, part).line(shape)
 
 
 def open_document(package: ZipFile) -> Iterator[str]:
@@ -269,7 +265,7 @@ class _Walk:
                 yield from self._inline(element, properties | self._styles.of(element))
                 linked = self._related.get(attribute(element, "id"), ("", ""))[1] if name == "hyperlink" else ""
                 if link := attribute(element, "href") if name == "a" else linked:
-                    yield f" <{link}>", level
+                    yield f" <{'#'.join(filter(None, [link, attribute(element, 'anchor')]))}>", level
             if self._has_bare_text:
                 yield element.tail or "", look
 

@@ -12,6 +12,15 @@ Element = Any
 _PARSER = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True, huge_tree=True)
 
 
+def main_part(package: ZipFile) -> tuple[str, str]:
+    """The name of its root, which tells the format, and its path."""
+    path = dict(related(package, "").values()).get("officeDocument", "")
+    if not path or path.endswith(".bin"):  # an .xlsb
+        return path and "workbook", path
+    with package.open(path) as part:
+        return name_of(next(etree.iterparse(part, ("start",), resolve_entities=False))[1]), path
+
+
 def root_of(package: ZipFile, path: str) -> Element:
     with package.open(path) as part:
         return etree.parse(part, _PARSER).getroot()

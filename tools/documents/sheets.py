@@ -14,10 +14,11 @@ from lxml import etree
 
 from herma import HermaError
 from herma.tools.documents.formats import ENCRYPTED, column_name, table_row
-from herma.tools.documents.office import comment_in
+from herma.tools.documents.office import text_in
 from herma.tools.documents.parts import Element, attribute, name_of, related, root_of
 
 _NOT_CALCULATED = "[Some formulas have no stored result, and show as empty. A spreadsheet program must save it once.]"
+_ONLY_CELLS = "[Its comments, and which rows and columns are hidden, cannot be read.]"
 _NO_RESULT = re.compile(rb'(?<!t="str")><f[ >][^<]*</f>(<v ?/>|<v></v>)?</c>')  # of type str, "" is a result
 _HIDES = re.compile(rb"""hidden=["'][1t]""")
 _LAST_ROW = 2**20
@@ -29,6 +30,7 @@ class Extras:
     hidden_columns: set[int] = field(default_factory=set)
     comments: list[tuple[str, str]] = field(default_factory=list)
     """Each with its cell, such as C3."""
+    boxes: list[str] = field(default_factory=list)
     warning: str = ""
 
 
@@ -52,6 +54,7 @@ def read(data: bytes, extras: Iterable[tuple[str, Extras]]) -> Iterator[str]:
                 if any(cell != "" for cell in row):
                     yield table_row([_label(str(number), number in more.hidden_rows), *map(_cell, row)])
         yield from (f"[comment on {about.name}!{cell}]: {text}" for cell, text in more.comments)
+        yield from (f"[text box]: {text}" for text in more.boxes if text)
 
 
 def _label(name: str, is_hidden: bool) -> str:
@@ -68,8 +71,11 @@ def _cell(value: object) -> str:
 
 
 def of_xlsx(package: ZipFile, main: str) -> Iterator[tuple[str, Extras]]:
+    if main.endswith(".bin"):
+        yield "", Extras(warning=_ONLY_CELLS)
+        return
     parts = related(package, main)
-    for sheet in root_of(package, main).iter("{*}sheet") if main.endswith(".xml") else ():
+    for sheet in root_of(package, main).iter("{*}sheet"):
         if (path := parts.get(attribute(sheet, "id"), ("", ""))[1]) not in package.NameToInfo:  # a macro's has no part
             continue
         cells, row = package.read(path), 0
@@ -80,18 +86,25 @@ def of_xlsx(package: ZipFile, main: str) -> Iterator[tuple[str, Extras]]:
                 extras.hidden_rows.update([row := int(each.get("r", row + 1))] * is_hidden)
             elif is_hidden:
                 extras.hidden_columns.update(range(int(each.get("min")), int(each.get("max")) + 1))
-        if (notes := dict(related(package, path).values()).get("comments", "")) in package.NameToInfo:
-            comments = root_of(package, notes).iter("{*}comment")
+        beside = {kind: part for kind, part in related(package, path).values() if part in package.NameToInfo}
+        if drawing := beside.get("drawing"):
+            shapes = root_of(package, drawing).iter("{*}txBody")
+            extras.boxes = [text_in(package, drawing, each) for each in shapes]
+        if "comments" in beside:
+            comments = root_of(package, beside["comments"]).iter("{*}comment")
             extras.comments = [(each.get("ref"), "".join(each.itertext("{*}t", with_tail=False))) for each in comments]
         yield sheet.get("name"), extras
 
 
 def of_ods(package: ZipFile) -> Iterator[tuple[str, Extras]]:
     content, extras, last = package.read("content.xml"), Extras(), {"rows": 0, "columns": 0}
-    if b":visibility=" not in content and b":annotation" not in content:
+    if not any(sign in content for sign in (b":visibility=", b":annotation", b"<draw:")):
         return
-    for each in _each_of(content, "table", "table-row", "table-column"):
-        if (name := name_of(each)) == "table":
+    for each in _each_of(content, "table", "table-row", "table-column", "text-box", "custom-shape"):
+        if (name := name_of(each)) in ("text-box", "custom-shape"):
+            extras.boxes.append(text_in(package, "content.xml", each))
+            continue
+        if name == "table":
             yield attribute(each, "name"), extras
             extras, last = Extras(), {"rows": 0, "columns": 0}
             continue
@@ -101,7 +114,7 @@ def of_ods(package: ZipFile) -> Iterator[tuple[str, Extras]]:
             hidden.update(range(first, min(last[kind], _LAST_ROW) + 1))
         for note in each.iterfind("*/{*}annotation"):
             column = 1 + sum(_repeats(cell, "columns") for cell in note.getparent().itersiblings(preceding=True))
-            extras.comments.append((f"{column_name(column)}{first}", comment_in(package, note)))
+            extras.comments.append((f"{column_name(column)}{first}", text_in(package, "content.xml", note)))
 
 
 def of_xls(data: bytes) -> Iterator[tuple[str, Extras]]:
@@ -110,7 +123,7 @@ def of_xls(data: bytes) -> Iterator[tuple[str, Extras]]:
     try:
         book = xlrd.open_workbook(file_contents=data, formatting_info=True, logfile=io.StringIO(), ragged_rows=True)
     except Exception:  # noqa: BLE001 - it refuses, in many ways, sloppy files whose cells calamine has read
-        yield "", Extras(warning="[Its comments, and which rows and columns are hidden, cannot be read.]")
+        yield "", Extras(warning=_ONLY_CELLS)
         return
     for sheet in book.sheets():
         kinds = (sheet.rowinfo_map, sheet.colinfo_map)
