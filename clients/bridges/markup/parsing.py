@@ -18,15 +18,15 @@ MAX_LINK_CHARACTERS = 1000
 MAX_HEAD_CHARACTERS = 200  # of a table, whose records each repeat them
 PHONE_COLUMNS = 48
 
-_AFTER_SCHEME = r"://(?:[^\s<>`\"|\\\[\]()*\u3000-\u303f\uff00-\uffef]|\*(?!\*)|\([^\s<>()]*\))+(?<![.,;:!?'*~])"
+_AFTER_SCHEME = r"://(?:[^\s<>`\"|\\\[\]()*\u3000-\u303f\uff00-\uffef]|\*(?!\*)|\([^\s<>()\\]*\))+(?<![.,;:!?'*~])"
 _URL = re.compile(f"(https?{_AFTER_SCHEME})")
 _WEB_ADDRESS = re.compile(r"https?://[\w-]+\.[^\s<>]+")
 
-# The next four hold what CommonMark reads as markup, though nobody means it so. In doubt, a mark is shown.
+# These hold what CommonMark reads as markup, though nobody means it so. In doubt, a mark is shown.
 _LITERAL = re.compile(
     rf"{re.escape(ESCAPE)}(.)|\\[`\[]|(?:(?<=http)|(?<=https)){_AFTER_SCHEME}"
     r"|__(?:[a-z]\w{0,30}|[A-Z_]{2,30})__"  # __init__ and __FILE__
-    r"""|(?<=["'])\*[^\s*]{1,80}\*(?=["'])|\[(?=[^\]]{0,80}\]\(\))"""  # "*test*" and handlers[0]()
+    r"""|(?<=["'])\*[^\s*]{1,80}\*(?=["'])"""  # "*test*"
 )
 _OPENS = re.compile(
     r"(?<![0-9A-Za-z)\]}\\^/])\*\*(?!/)|(?<=/)\*\*\w|\*\*[^ -~]"  # not x**n or a/**.c
@@ -212,7 +212,10 @@ def _inline(inline: Token, is_bold: bool = False) -> list[Run]:
             case "link_close" if link:
                 runs[link[0] :], link = _link(runs[link[0] :], link[1]), None
             case "image":
-                runs += _link(_inline(token, is_bold), str(token.attrs["src"]))
+                runs += [
+                    Run("" if token.attrs["src"] else "!"),
+                    *_link(_inline(token, is_bold), str(token.attrs["src"])),
+                ]
             case "softbreak" | "hardbreak":
                 runs.append(Run("\n"))
             case "code_inline":
@@ -224,6 +227,8 @@ def _inline(inline: Token, is_bold: bool = False) -> list[Run]:
 
 
 def _link(label: list[Run], target: str) -> list[Run]:
+    if not target:  # handlers[0]()
+        return [Run("["), *label, Run("]()")]
     if "".join(run.text for run in label).strip() in ("", target):
         return [Run(target, url=target)]
     if any(run.url for run in label):  # one address must not pass for another

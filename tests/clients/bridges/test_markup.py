@@ -138,6 +138,14 @@ def test_maths_paths_patterns_and_comparisons_lose_no_character(platform):
         assert re.sub(r"`|<(?=http)|(?<=e)>(?=\))", "", shown(part, platform)) == text.replace("`", "")
 
 
+def test_no_backslash_sign_or_bracket_is_ever_lost():
+    chance = random.Random(2)
+    pieces = [*"\\\\\\*_[](){}<>$^&;=.a1  ", "**", "\n>5", "\n=", "&lt;", "\\[", "\n$$", "`", "![", "]()"]
+    for _ in range(1000):
+        text = f"a{''.join(chance.choices(pieces, k=chance.randrange(14)))}z"
+        assert re.sub(r"[\s*_`]", "", one(text, "telegram").text) == re.sub(r"[\s*_`]", "", text), text
+
+
 def test_the_app_is_kept_from_reading_marks_of_its_own():
     assert one("> 5 of *.py or lib*, ~5 or ~6", "whatsapp").text == "`>` 5 of `*.py` or lib*, ~5 or ~6"
     assert one("2. a\n5. b", "discord").text == "2\\. a\n5\\. b"

@@ -9,7 +9,18 @@ from herma.clients.bridges.markup import render
 from herma.clients.bridges.text import ESCAPE, fenced, verbatim
 from herma.server.gateway.reading import safe_name
 
-PIECES = [*"*_`~#>|-+=[]()<>!&\\:@.1a \n", "```", "    ", "&amp;", "https://a.b/c_d", "<b>", "é😀", ESCAPE, "$$"]
+PIECES = [
+    *"*_`~#>|-+=[]()<>!&\\:@.1a \n",
+    "```",
+    "    ",
+    "&amp;",
+    "https://a.b/c_d",
+    "<b>",
+    "é😀",
+    ESCAPE,
+    "$$",
+    "https://a.b/(c_d)",
+]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
