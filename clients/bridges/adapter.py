@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict
 
 from herma import HermaError
 
-MAX_FILE_BYTES, MAX_CHARACTERS = 20 * 2**20, 100_000
+MAX_FILE_BYTES, MAX_CHARACTERS, QUOTED_CHARACTERS = 20 * 2**20, 100_000, 4000
 UNSEEN = "\n(A picture, recording or file, which is not shown here.)"
 """It ends the quote of a message that had one, or the model would take an earlier one for it."""
 _PICTURE_TYPES = ("image/jpeg", "image/png", "image/webp", "image/gif")

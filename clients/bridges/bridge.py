@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from herma import HermaError
-from herma.clients.bridges.adapter import MAX_CHARACTERS, MAX_FILE_BYTES, Adapter, Attachment, Incoming, Translation
+from herma.clients.bridges.adapter import (
+    MAX_CHARACTERS,
+    MAX_FILE_BYTES,
+    QUOTED_CHARACTERS,
+    Adapter,
+    Attachment,
+    Incoming,
+    Translation,
+)
 from herma.clients.bridges.backlog import Backlog
 from herma.clients.bridges.calling import Calls
 from herma.clients.bridges.crew import Crew
@@ -24,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, LONGEST_WAIT_FOR_DAEMON = 0.25, 60, 5
 PULL_SECONDS, PARTING_SECONDS = 30, 3
-PIECE_BYTES, QUOTED_CHARACTERS = 2**20, 4000
+PIECE_BYTES = 2**20
 STORED_AT_ONCE = 5  # even the longest then fit one request
 DOWNLOAD_TRIES, DOWNLOAD_SECONDS = 3, 120
 

@@ -108,15 +108,15 @@ class Discord(Adapter[DiscordOptions]):
         me, chat = self._client.user.id, str(message.channel.id)
         answered = message.reference.resolved if message.reference and not message.message_snapshots else None
         quoted = answered if isinstance(answered, discord.Message) else None
-        text = "\n".join([message.content, *(each.content for each in message.message_snapshots)])
+        text = "\n".join([message.content, *map(_with_embeds, message.message_snapshots)])
         return Incoming(
             *(str(message.id), chat, str(message.author.id), re.sub(f"<@!?{me}>", "", text).strip()),
             name=message.author.display_name,
             is_group=not isinstance(message.channel, discord.DMChannel),
             is_addressed=me in message.raw_mentions or bool(quoted and quoted.author.id == me),
             attachments=tuple(_attachment(f"{chat}/{message.id}/{file.id}", file) for file in _files(message)),
-            quoted=quoted.content + UNSEEN * bool(_files(quoted)) if quoted else "",
-            quotes_other=bool(quoted and quoted.author.id not in (me, message.author.id)),
+            quoted=_with_embeds(quoted) + UNSEEN * bool(_files(quoted)) if quoted else "",
+            quotes_other=bool(quoted and (quoted.embeds or quoted.author.id not in (me, message.author.id))),
             is_forwarded=bool(message.message_snapshots),
             time=message.created_at.timestamp(),
         )
@@ -189,6 +189,14 @@ class Discord(Adapter[DiscordOptions]):
 def _last_id_at(moment: float) -> int:
     """An id begins with its millisecond."""
     return ((round(moment * 1000) - discord.utils.DISCORD_EPOCH + 1) << 22) - 1
+
+
+def _with_embeds(message: discord.Message | discord.MessageSnapshot) -> str:
+    """What a bot writes, such as an alert, is often in these alone."""
+    lines = [message.content]
+    for embed in message.embeds:
+        lines += [embed.title or "", embed.description or "", *(f"{each.name}: {each.value}" for each in embed.fields)]
+    return "\n".join(filter(None, lines))
 
 
 def _files(message: discord.Message) -> list[discord.Attachment]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -21,6 +22,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from herma import HermaError
 from herma.clients.bridges.adapter import (
+    QUOTED_CHARACTERS,
     UNSEEN,
     Adapter,
     Attachment,
@@ -144,19 +146,33 @@ class Slack(Adapter[SlackOptions]):
         if _is_reply(message) and (is_addressed or not is_group) and chat not in self.host.heard:
             with suppress(SlackApiError, aiohttp.ClientError, OSError):  # a new conversation, about the thread's head
                 head = (await self._web.conversations_replies(channel=channel, ts=thread, limit=1))["messages"][0]
-        shared = [each.get("text", "") for each in message.get("attachments", []) if each.get("is_share")]
+        shared = list(filter(_is_shared, message.get("attachments", [])))
+        own, passed_on = self._text_of(message), "\n".join(map(self._text_of, shared))
+        quoted = "\n".join([self._text_of(head) + UNSEEN * bool(head.get("files")), passed_on]).strip()
+        # As a quote, it leaves the sender's own words an instruction. But a quote is short, and has no files.
+        is_quote = own and len(quoted) <= QUOTED_CHARACTERS and not any(each.get("files") for each in shared)
+        is_forwarded = bool(shared) and not is_quote
+        if is_forwarded:
+            own, quoted = f"{own}\n{passed_on}".strip(), quoted.removesuffix(passed_on.rstrip())
         return Incoming(
-            *(message["ts"], chat, sender, self._readable("\n".join([written, *shared]))),
+            *(message["ts"], chat, sender, own),
             name=message.get("user_profile", {}).get("real_name", ""),
             is_group=is_group,
             is_addressed=is_addressed,
-            attachments=tuple(map(_attachment, message.get("files", []))),
-            quoted=self._readable(head.get("text", "")) + UNSEEN * bool(head.get("files")),
-            quotes_other=bool(head.get("text")) and head.get("user") not in (sender, self._me),
-            is_forwarded=bool(shared),
+            attachments=tuple(_attachment(file) for each in (message, *shared) for file in each.get("files", [])),
+            quoted=quoted,
+            quotes_other=bool(shared) or (bool(quoted) and head.get("user") not in (sender, self._me)),
+            is_forwarded=is_forwarded,
             has_more=len(written) >= PASTE_CHARACTERS,
             time=float(message["ts"]),
         )
+
+    def _text_of(self, message: Json) -> str:
+        """A pasted table is in no text, but only in blocks."""
+        pasted = [each for each in message.get("attachments", []) if not _is_shared(each)]
+        blocks = [block for each in (message, *pasted) for block in each.get("blocks", [])]
+        rows = [" | ".join(map(_words, row)) for block in blocks if block["type"] == "table" for row in block["rows"]]
+        return "\n".join([self._readable(message.get("text", "")), *rows]).strip()
 
     def _readable(self, text: str) -> str:
         def unwrap(match: re.Match[str]) -> str:
@@ -220,10 +236,20 @@ def _is_reply(message: Json) -> bool:
     return bool(message.get("thread_ts", message["ts"]) != message["ts"])
 
 
+def _is_shared(attachment: Json) -> bool:
+    return bool(attachment.get("is_share") or attachment.get("is_msg_unfurl"))
+
+
 def _address(message: Json, channel: str) -> str:
     """In a channel, each message starts a thread."""
     is_in_thread = _is_reply(message) or not channel.startswith("D")
     return f"{channel}:{message.get('thread_ts', message['ts'])}" if is_in_thread else channel
+
+
+def _words(node: Any) -> str:
+    """Of a table's cell. An empty one is null."""
+    words = (str(node[key]) for key in ("text", "url", "value", "user_id", "name") if key in (node or ()))
+    return next(words, "") or "".join(map(_words, (node or {}).get("elements", [])))
 
 
 def _content(part: Part, buttons: Sequence[Button]) -> Json:

@@ -136,6 +136,11 @@ class Platform(Isolated):
             message |= {"content": "", "attachments": []}
         self.inside(self._post(message))
 
+    def forward_embed(self, person, embed):
+        snapshots = [{"message": self._message("1", "1", "", embeds=[embed])}]
+        forward = {"message_snapshots": snapshots, "message_reference": {"type": 1, "channel_id": "1"}}
+        self.inside(self._post(self._message(self.private(person), person, "", **forward)))
+
     def press(self, person, shown, label):
         self._interact(person, shown.chat, 3, {"component_type": 2, "custom_id": shown.buttons[label]})
 

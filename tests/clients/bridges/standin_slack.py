@@ -94,8 +94,13 @@ class Platform(Isolated):
                 "data": upload.data,
                 "url_private": f"{self.files_url}/files/{file['id']}",
             }
-            message |= {"subtype": "file_share", "files": [file]}
+            holder = message["attachments"][0] if forwarded else message
+            holder |= {"subtype": "file_share", "files": [file]}
         self.inside(self._post(channel, message))
+
+    def write_with(self, person, text, *attachments):
+        message = {"type": "message", "user": person, "ts": self._timestamp(), "text": text}
+        self.inside(self._post(self.private(person), message | {"attachments": attachments}))
 
     def press(self, person, shown, label):
         channel, _, thread = shown.chat.partition(":")

@@ -172,7 +172,8 @@ class OnEach(Suite):
         answering = words_of(phone.asks("Go on", "Sealing wax", reply_to=phone.sees("Ships and shoes")))
         assert "(This answers:)\n> Ships and shoes" in answering
         if phone.platform.has_forwards:
-            assert words_of(phone.asks("/new", "Noted", forwarded=True)).startswith("(Forwarded")
+            asked = phone.asks("/new", "Noted", forwarded=True, upload=picture())
+            assert words_of(asked).lstrip().startswith("(Forwarded") and b"data:image/" in asked.raw
 
 
 @pytest.mark.parametrize("kind", ["discord", "slack"])
@@ -243,6 +244,12 @@ class TestDiscord(OnEach):
         tell(phone, "Only once", phone.owner)
         phone.settled()
         assert phone.texts() == ["Only once"]
+
+    def test_a_forwarded_embed_is_read(self, phone, model):
+        model.script(says("Seen"))
+        phone.platform.forward_embed(phone.owner, {"title": "Alert", "fields": [{"name": "Disk", "value": "91%"}]})
+        phone.sees("Seen")
+        assert "«Alert\nDisk: 91%»" in model.requests[0].last
 
     def test_a_command_from_the_menu_is_acknowledged(self, phone):
         answered = len(phone.platform.answered)
@@ -340,6 +347,21 @@ class TestSlack(OnEach):
         head = phone.sees("The build is red", group)
         assert "The build is red" in words_of(phone.asks("Why?", "A test", chat=group, reply_to=head))
         assert phone.sees("A test", group).chat == f"{group}:{head.id}"
+
+    def test_a_pasted_table_is_read_and_words_beside_a_forward_stay_the_sender_s(self, phone, model):
+        bold = {"type": "rich_text", "elements": [{"elements": [{"type": "text", "text": "Tea"}]}]}
+        table = {"blocks": [{"type": "table", "rows": [[bold, None, {"type": "raw_text", "text": "<3"}]]}]}
+        for number, (attachment, asked) in enumerate(
+            [
+                (table, "Sum up\nTea |  | <3\n"),
+                ({"is_msg_unfurl": True, "text": "It is down"}, "Sum up\n(This answers:)\n> It is down\n"),
+                ({"is_share": True, "text": "x" * 5000}, f"«Sum up\n{'x' * 5000}»"),
+            ]
+        ):
+            model.script(says(f"Summed {number}"))
+            phone.platform.write_with(phone.owner, "Sum up", attachment)
+            phone.sees(f"Summed {number}")
+            assert asked in model.requests[-1].last
 
     def test_a_burst_keeps_its_order_though_bolt_handles_events_side_by_side(self, phone, model):
         model.otherwise = lambda request: says("Noted")
