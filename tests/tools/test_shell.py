@@ -158,6 +158,12 @@ async def test_a_commands_own_exit_trap_runs_and_the_state_still_lasts(editor):
         assert await output(editor, "echo $kept") == f"{number}\n"
 
 
+async def test_no_saved_setting_keeps_the_next_shell_from_starting(editor):
+    for setting in ("set -o posix", "alias exit='echo no' local=no"):
+        await output(editor, f"alias greet='echo hello'; {setting}; builtin exit")
+        assert await output(editor, "greet") == "hello\n"
+
+
 async def test_errors_that_set_e_forgives_still_pass(editor):
     forgiven = "set -e; false || true; if false; then :; fi; ! true; f() { false; echo f; }; f && x=$(false; echo x)"
     assert await output(editor, f"{forgiven}; echo $x; set +e; false | true; echo $? $PIPESTATUS") == "f\nx\n0 1\n"

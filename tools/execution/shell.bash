@@ -32,7 +32,7 @@ __herma_save() {
         builtin declare -p __herma_folder
         for __herma_name in "${__herma_names[@]}"; do
             case $__herma_name in
-            _ | BASH* | COMP_* | RANDOM | SRANDOM | EPOCH* | SECONDS | LINENO | HISTCMD | PIPESTATUS | FUNCNAME | SHELLOPTS | DIRSTACK | PWD | IFS | HERMA_COMMAND) continue ;;
+            _ | BASH* | COMP_* | RANDOM | SRANDOM | EPOCH* | SECONDS | LINENO | HISTCMD | PIPESTATUS | FUNCNAME | SHELLOPTS | DIRSTACK | PWD | IFS | POSIXLY_CORRECT | HERMA_COMMAND) continue ;;
             esac
             __herma_first=__herma_0_$__herma_name
             [[ ${!__herma_first+set} && ${!__herma_first} == "${!__herma_name}" ]] || builtin declare -p "$__herma_name"
@@ -42,7 +42,7 @@ __herma_save() {
             [[ ${!__herma_name+set} ]] || builtin echo "builtin unset $__herma_name"
         done
         builtin declare -f
-        builtin alias
+        builtin alias -p
         builtin echo return # what follows is left from a longer version
     } 216<>"$__herma_state" >&216
 }

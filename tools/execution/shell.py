@@ -32,8 +32,9 @@ def setup(control: Control, state: str) -> str:
     paths = assignments(
         __herma_state=f"{control.scratch}/{state}", __herma_start=control.folder, __herma_running=control.running
     )
-    # The saved functions come first, so that Herma's own are today's.
-    restore = '__herma_own=$(declare -f); source "$__herma_state" 2>/dev/null; eval "$__herma_own"'
+    # The saved functions come first, so that Herma's own are today's. The saved aliases must not rewrite those.
+    restore = '__herma_own=$(declare -f); source "$__herma_state" 2>/dev/null'
+    restore += '; shopt -u expand_aliases; eval "$__herma_own"; shopt -s expand_aliases'
     return f"{paths}\n{script('shell.bash')}\nif [[ -s $__herma_state ]]; then {restore}; fi"
 
 
