@@ -94,3 +94,11 @@ async def test_what_is_past_a_limit_is_refused(editor, herma):
     await use(editor, "file_edit", path="f", old="y", new="z", all=True)
     assert "No such file" in await refusal(editor, "file_read", path="x/" * 2000)
     assert "ends before" in await refusal(editor, "file_read", path="f", line=2**64 + 1)
+
+
+async def test_a_path_that_only_a_shell_would_expand_makes_no_folder(editor, herma):
+    for path in ("$HOME/x", "${TMPDIR}/x", "~ana/x", "file:///tmp/x"):
+        assert "is not expanded" in await refusal(editor, "file_write", path=path, content="x")
+    for path in ("./$id/x", "$id.tsx"):
+        await use(editor, "file_write", path=path, content="x")
+    assert sorted(each.name for each in herma.project.iterdir()) == ["$id", "$id.tsx"]

@@ -1,6 +1,7 @@
 """Files in a place. They go through the place's own shell, so its limits hold for them too, links included."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -63,6 +64,8 @@ class File:
 async def opened(machine: Machine, wish: Wish, path: str) -> AsyncIterator[File]:
     if "\0" in path:
         raise HermaError("A path cannot hold a null character.")
+    if unexpanded := re.match(r"(\$\{?\w+\}?|~\w[\w.-]*|file:)/", path):  # or a write would make a folder named $HOME
+        raise HermaError(f"`{unexpanded[1]}` is not expanded here. Give the path itself, or start it with ./ or ~/.")
     machine.require_ready(wish)
     async with machine.using(wish) as control:
         try:
