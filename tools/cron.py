@@ -164,6 +164,8 @@ class Cron:
         warnings = []
         if twin := await call.store.jobs.twin_of(call.caller, job):
             warnings.append(f"The job {twin.id} does the same at the same time. Delete one, or both will run.")
+        if job.kind == "command":
+            warnings.append(call.services.machines.get(job.backend).backend.blind_spot(job.body))
         if job.kind == "prompt":
             runner = job_rights.runner_of(call, job)
             if not (self.has_model() or runner.model):
@@ -175,7 +177,7 @@ class Cron:
                     await self.find_skill(runner, skill)
                 except HermaError as error:
                     warnings.append(str(error))
-        return " ".join([*warnings, self.scheduler.warning()]).strip()
+        return " ".join(filter(None, [*warnings, self.scheduler.warning()]))
 
     async def _ask(self, call: Call, arguments: Arguments) -> Question | None:
         if "id" not in arguments:

@@ -78,6 +78,9 @@ async def test_it_is_the_default_and_writes_only_to_the_project_and_its_own_fold
     assert "hides" in await fail(editor, f"cat {put(boxed.home.parent / 'beside')}")
     assert await run(editor, "grep -h ^Cap /proc/{1,self}/status | cut -f2 | sort -u") == f"{0:016}\n"
     await fail(editor, f"test -e /proc/{os.getpid()}")
+    assert "own processes" in await fail(editor, "true && pgrep -x pytest")
+    assert "own processes" in (await use(editor, "cron_add", when="in 9 days", command="ps ax || echo"))["note"]
+    assert "network=true" in await fail(editor, connect("AF_INET", ("127.0.0.1", 9)))
     await run(editor, "kill -INT 1; kill -KILL 1; sleep 0.1")
 
 
@@ -105,7 +108,9 @@ async def test_settings_at_home_are_hidden_but_for_the_toolchains_and_the_projec
     (home / ".zshrc").symlink_to(linked := put(home / "dotfiles/zshrc"))
     (home / ".vimrc").symlink_to(put(boxed.project / "vimrc", "open"))
     needed = [put(home / name, "open") for name in (".work.gitconfig", ".tool-versions", ".config/git/ignore", "notes")]
-    needed += [put(boxed.project / ".env", "open"), home / ".vimrc"]
+    needed += [put(boxed.project / ".env", "open"), home / ".vimrc", put(home / ".ignored", "open")]
+    put(home / ".config/git/config", "[include]\npath = ../work/git # more\n")
+    put(home / ".config/work/git", "[core]\n\texcludesFile = ~/.ignored\n")
     assert await run(editor, shlex.join(["cat", *map(str, needed)])) == "open" * len(needed)
     secrets += [linked, home / ".zshrc", put(home / ".env.local"), put(home / ".config/later/key")]
     for path in secrets:

@@ -121,6 +121,10 @@ class Backend(ABC, Generic[OptionsT]):
             return f"{wish.project} is on Herma's machine. On {self.name}, work starts in {self.place(wish).folder}."
         return ""
 
+    def blind_spot(self, command: str) -> str:
+        """A note, if the command would give a wrong picture of the owner's machine without failing."""
+        return ""
+
     def locate(self, wish: Wish, path: str) -> str:
         """A note, if the owner would look for a written file at that path and not find it."""
         return ""

@@ -236,7 +236,7 @@ def _note_timeout(task: Task, seconds: float) -> None:
 
 def _explain(task: Task, machine: Machine, wish: Wish) -> None:
     """Whatever the exit code, since a pipe hides it."""
-    _add_note(task, machine.backend.explain(wish, output := task.view()[0]))
+    _add_note(task, machine.backend.explain(wish, output := task.view()[0]) or machine.backend.blind_spot(task.title))
     if _WANTS_TERMINAL.search(output):
         _add_note(task, "There is no terminal. Give the answer as an option, or use `background` and send it as input.")
 

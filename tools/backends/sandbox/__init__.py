@@ -41,6 +41,10 @@ _OFFLINE = re.compile(
     r"|nodename nor servname|temporary failure resolving|EAI_AGAIN|ENETUNREACH|ENOTFOUND|dns error|dial tcp: lookup",
     re.IGNORECASE,
 )
+_REFUSED = re.compile(r"connection refused|ECONNREFUSED|failed to connect to (localhost|127\.0\.0\.1)", re.IGNORECASE)
+_LISTS_PROCESSES = re.compile(
+    r"(?:^|[;&|(!\n]|\bif )[ \t]*+(?:ps|pgrep|pkill|pidof|killall|top|lsof|ss|netstat)(?![^\s;|)])"
+)
 _READ_ONLY = re.compile(
     r"read-only file system|EROFS|\.git\b.*resource busy" + ("|operation not permitted" if IS_MAC else ""),
     re.IGNORECASE,
@@ -199,6 +203,8 @@ class Sandbox(Backend[SandboxOptions]):
         leave = 'If it must, ask for backend="local".'
         if not wish.network and _OFFLINE.search(output):
             return "The sandbox has no network. Run it again with `shell` and network=true."
+        if not wish.network and _REFUSED.search(output):
+            return "The sandbox has a loopback of its own. A server that was started outside it needs network=true."
         if _READ_ONLY.search(output):
             return (
                 "The sandbox writes only to the project and $TMPDIR, and not to what later runs on the host, "
@@ -209,6 +215,10 @@ class Sandbox(Backend[SandboxOptions]):
         if unseen := self._unseen(wish, "\n".join(line for line in output.splitlines() if _UNSEEN.search(line))):
             return f"The sandbox hides {unseen}. {leave}"
         return ""
+
+    def blind_spot(self, command: str) -> str:
+        is_blind = _LISTS_PROCESSES.search(command)
+        return 'The sandbox sees only its own processes. The machine\'s need backend="local".' if is_blind else ""
 
     def locate(self, wish: Wish, path: str) -> str:
         written, shared = Path(os.path.normpath(path)), [wish.project, self.home, *map(Path, self.options.writable)]
@@ -248,7 +258,9 @@ class Sandbox(Backend[SandboxOptions]):
     def _hidden(self, wish: Wish) -> list[Path]:
         env, project = {**os.environ, **wish.env}, real(wish.project)
         readable, writable = _whole(self.options.readable), _whole(self.options.writable)
-        found = (path for path in map(Path, settings(env)) if not (path in writable or is_under(path, [project])))
+        for_git = (each for path in paths.global_git_files(Path.home(), env) for each in (path, *path.parents))
+        needed = {*writable, *for_git}
+        found = (path for path in map(Path, settings(env)) if not (path in needed or is_under(path, [project])))
         usual = (path for path in (*map(real, credentials(env)), *found) if path not in readable)
         return [*map(real, [self.home, *self.named_as_hidden(wish)]), *usual]
 

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from herma import HermaError
 from herma.tools.private import RUNS_LATER, is_hermas, real
+
+_NAMES_A_FILE = re.compile(r'(?im)^[ \t]*(?:(?:hooks)?path|(?:excludes|attributes)file|template)\s*=\s*"?([^"\n;#]+)')
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,16 @@ def kept_paths(project: Path, repositories: Sequence[Path]) -> list[Path]:
     # A link is kept, and so is what it leads to.
     both = (kept for path in paths for kept in (real(path.parent) / path.name, real(path)))
     return [path for path in dict.fromkeys(both) if not project.is_relative_to(path)]
+
+
+def global_git_files(user_home: Path, env: Mapping[str, str]) -> list[Path]:
+    """Without them, git would silently commit under another name, and stage what the owner ignores."""
+    found = [user_home / ".gitconfig", user_home / (env.get("XDG_CONFIG_HOME") or ".config") / "git/config"]
+    for config in found:  # it grows
+        for value in _NAMES_A_FILE.findall(_text(config)):
+            if (named := real(config.parent / os.path.expanduser(value.strip()))) not in found:
+                found.append(named)
+    return found
 
 
 def _text(path: Path) -> str:
