@@ -51,7 +51,7 @@ class Terminal:
 
     async def run(self, resume: str | None) -> None:
         self._view.say(f"Herma {__version__} · /help lists the commands", "dim")
-        news = asyncio.create_task(watch_news(self._chat, self._turns.background, self._is_idle, self._announce))
+        news = asyncio.create_task(watch_news(self._chat, self._turns.background, self.activity, self._announce))
         await self._screen.app.run_async(pre_run=lambda: self._queue(self._open(resume)))
         news.cancel()
         with suppress(HermaError, TimeoutError):
@@ -89,9 +89,6 @@ class Terminal:
         self._view.say(heading, "yellow")
         self._view.reply(text)
         self._screen.app.invalidate()
-
-    def _is_idle(self) -> bool:
-        return not self.activity()
 
     def _queue(self, work: Coroutine[Any, Any, None]) -> None:
         async def in_order() -> None:

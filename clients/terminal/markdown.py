@@ -2,13 +2,14 @@
 
 import re
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown, TableElement
+from rich.markdown import CodeBlock, Heading, ListItem, Markdown, TableElement
 from rich.syntax import Syntax
 from rich.table import Table
 
@@ -16,16 +17,19 @@ from herma.clients.terminal.text import harmless
 
 SHORT_BLOCK_CHARACTERS = 2000
 PREVIEW_LINES = 40
-# Rich would show no HTML, such as the end of List<String>, no link definition and no picture's address.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["reference", "image"])
+WIDEST_CODE = 2000
+# Rich would show no HTML, such as the end of List<String>, no link definition and no picture's address. The backslashes
+# of a path or a pattern would go too, and &amp; would be shown as &.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_PARSER.disable(["reference", "image", "escape", "entity"])
 _OUTLINER = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["reference", "inline"])
 _FENCE_OR_TABLE_HEAD = re.compile(r"\s*(?:(?:```|~~~).*\n|\|.*\n.*\n)")
-# As in 2*3*4, src/*/tests/*/x and __init__.py, which would lose these characters.
-_NOT_EMPHASIS = re.compile(r"(?<=[\w/])\*{1,3}(?=[\w/(]|\.\w)|__\w{1,60}?__", re.ASCII)
+# As in 2*3*4, src/*/tests/*/x, __init__.py, a\*b\* and run[name](x), which would lose these characters.
+_NOT_MARKUP = re.compile(r"(?<=[\w/])\*{1,3}(?=[\w/(]|\.\w)|__\w{1,60}?__|\\[*_]|(?<=[\w\]])\[", re.ASCII)
 
 
 def _keep_as_written(state: StateInline, silent: bool) -> bool:
-    if found := _NOT_EMPHASIS.match(state.src, state.pos, state.posMax):
+    if found := _NOT_MARKUP.match(state.src, state.pos, state.posMax):
         state.pending += "" if silent else found[0]
         state.pos = found.end()
     return bool(found)
@@ -87,6 +91,21 @@ class _Heading(Heading):
     LEVEL_ALIGN: ClassVar = dict.fromkeys(Heading.LEVEL_ALIGN, "left")
 
 
+class _Item(ListItem):
+    """With the number that it was given, where Rich would count items 3 and 7 as 3 and 4."""
+
+    number = ""
+
+    @classmethod
+    def create(cls, markdown: Markdown, token: Token) -> Self:
+        (item := cls()).number = token.info
+        return item
+
+    def render_number(self, console: Console, options: ConsoleOptions, number: int, last_number: int) -> RenderResult:
+        number = int(self.number or number)
+        return super().render_number(console, options, number, max(number, last_number))
+
+
 class _Table(TableElement):
     """A cell that is too narrow folds its text, where Rich would cut it."""
 
@@ -102,6 +121,7 @@ class _Reply(Markdown):
         "fence": _Code,
         "code_block": _Code,
         "heading_open": _Heading,
+        "list_item_open": _Item,
         "table_open": _Table,
     }
 
@@ -109,10 +129,17 @@ class _Reply(Markdown):
         super().__init__("", hyperlinks=False)
         self.parsed = _PARSER.parse(source := harmless(source))
         # Markdown drops a row's extra cells, as after `ls | wc`, what is nested too deep, and words beside a fence.
+        # It also makes a diff's + the same bullet as its -.
         kept = "".join(token.content + token.info.strip().partition(" ")[0] for token in self.parsed)
-        if _letter_count(kept) < _letter_count(source):
+        if _letter_count(kept) < _letter_count(source) or any(token.markup == "+" for token in self.parsed):
             self.parsed = [Token("code_block", "code", 0, content=source)]
+        numbered = [token for token in self.parsed if token.type == "list_item_open" and token.info]
+        for token in numbered if len({token.info for token in numbered}) == 1 else ():
+            token.info = ""  # 1. 1. 1. is meant to be counted
         for token in self._flatten_tokens(self.parsed):
-            token.content = harmless(token.content)  # parsing decodes &#13; and the %1B in a link
+            token.content = harmless(token.content)  # parsing decodes the %1B in a link
             if token.type == "softbreak":  # in a chat, a line break is meant
                 token.type = "hardbreak"
+        code = [(line, each.level) for each in self.parsed if each.type == "fence" for line in each.content.split("\n")]
+        self.width = min(max([0, *(cell_len(line.expandtabs(4)) + 3 * level for line, level in code)]), WIDEST_CODE)
+        """What its code needs to stay unbroken. The terminal wraps a longer line itself, and so copies it whole."""

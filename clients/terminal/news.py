@@ -13,7 +13,7 @@ LOOK_AGAIN_SECONDS = 2
 
 
 async def watch_news(
-    chat: Chat, background: set[str], is_idle: Callable[[], bool], show: Callable[[str, str], None]
+    chat: Chat, background: set[str], activity: Callable[[], str], show: Callable[[str, str], None]
 ) -> None:
     """It looks now and then, since a call that stayed open would hold back an upgrade."""
     while True:
@@ -25,6 +25,6 @@ async def watch_news(
                     show(f"Ended ({found['outcome']}): {one_line(found['title'])}", "")
         with suppress(HermaError, OSError):  # the messages wait, as they do for a token that may not read them
             inbox = {"conversation": chat.conversation}
-            while is_idle() and (messages := (await chat.link.call("inbox_take", inbox))["messages"]):
+            while not activity() and (messages := (await chat.link.call("inbox_take", inbox))["messages"]):
                 for message in messages:
                     show(heading(message), message["text"])

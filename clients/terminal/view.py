@@ -118,11 +118,12 @@ class View:
 
     def _print(self, *blocks: RenderableType) -> None:
         for block in blocks:
-            self._finished += [*self._lines(block), ""]
+            self._finished += [*self._lines(block, getattr(block, "width", 0)), ""]
 
-    def _lines(self, block: RenderableType) -> list[str]:
+    def _lines(self, block: RenderableType, least_width: int = 0) -> list[str]:
         """Without Rich's padding, which a narrower window would wrap."""
-        rows = self._console.render_lines(block, pad=False)
+        options = self._console.options.update_width(max(self._console.width, least_width))
+        rows = self._console.render_lines(block, options, pad=False)
         with self._console.capture() as captured:
             self._console.print(Segments(part for row in rows for part in _trimmed(row)), crop=False)
         return captured.get().strip("\n").split("\n")

@@ -43,9 +43,27 @@ def test_every_word_of_a_reply_is_shown_once_and_in_order(pattern, size):
     assert "\x1b" not in screen
 
 
-def test_stars_in_sums_and_paths_and_pythons_underscores_are_not_emphasis():
-    plain = "2*3*4, x**2+y**2, a/*/b/*/c, a/*.py, b/*.py, __init__.py"
+@pytest.mark.parametrize(
+    "plain",
+    [
+        "2*3*4, x**2+y**2, a/*/b/*/c, a/*.py, b/*.py, __init__.py",
+        r"C:\Users\me\.ssh, \\server\share, \d+\.\d+, \(x\), a\* b\*",
+        "run[name](x), m[0][1](y), a &amp; b",
+    ],
+)
+def test_sums_paths_and_patterns_are_not_markup(plain):
     assert shown(f"{plain}, **bold**, *thin*.", 100).strip() == f"{plain}, bold, thin."
+
+
+def test_a_list_keeps_its_numbers_and_a_diff_its_plus():
+    assert shown("3. login\n7. logout\n120. pay", 5).split() == ["3", "login", "7", "logout", "120", "pay"]
+    assert "+ new" in shown("- old\n+ new", 5)
+
+
+@pytest.mark.parametrize("layout", ["```sh\n{}\n```\n\nThen go on.", "100. Run:\n\n     ```sh\n     {}\n     ```"])
+def test_a_long_command_gets_no_line_break_that_would_be_copied_with_it(layout):
+    command = f"rm -r {'some/folder ' * 30}end"
+    assert command in shown(layout.format(command), 50)
 
 
 LONG_BLOCKS = {
