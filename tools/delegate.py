@@ -69,6 +69,8 @@ class Delegator:
         await call.follow(task, owns=True)
         if task.state == "done":
             done: Delegated = {"results": json.loads(task.output)["results"]}
+            if len(task.output) > call.caller.page_bytes:  # the planner and editors cut a long result
+                done |= {"task": task.id, "note": f'If any are cut off, task(id="{task.id}", offset=0) has them all.'}
             return done | {"outside": task.outside} if task.outside else done
         if task.state == "failed":
             raise HermaError(f"{task.note} {task.output}".strip())

@@ -25,6 +25,7 @@ _QUESTIONS = {"grep", "rg", "ls", "test", "[", "[[", "which", "command", "type",
 _LAUNCHERS = re.findall(
     r"\w+", "git gh npm npx pnpm yarn node python python3 pip uv poetry cargo go make docker kubectl bash sh sudo"
 )
+_PREPARATIONS = re.compile(r"^(?:\s*(?:(?:cd|source|\.|export|set) [^;&\n]*[;&\n]+|\w+=\S*|timeout \S+))*")
 _ENDINGS = (
     "py md txt json jsonl toml yaml yml csv tsv html css js jsx ts tsx sh rs go c h cpp java rb sql log xml pdf png"
 )
@@ -103,7 +104,7 @@ def _failures(steps: list[Step]) -> list[str]:
 
 def _program(command: str) -> str:
     """With its subcommand or script, since a `git status` that works does not mend a `git push`."""
-    name, *words = re.sub(r"^(?:\s*(?:cd [^;&]*[;&]+|\w+=\S*))*", "", command).split() or [""]
+    name, *words = _PREPARATIONS.sub("", command).split() or [""]
     subject = [word for word in words if word not in ("-m", "run", "exec")][:1] if name in _LAUNCHERS else []
     return " ".join([name, *subject])
 

@@ -38,6 +38,17 @@ def test_four_run_at_once_and_the_results_keep_their_order(herma, model):
     assert counts["most"] == 4
 
 
+def test_results_that_the_planner_cuts_can_all_be_read(herma, model):
+    def reads_on(request):
+        return calls(("task", {"id": re.search(r'task\(id="(\w+)", offset=0\)', request.last)[1], "offset": 0}))
+
+    herma.use_model(model, provider="context_window = 9000")
+    by_goal(model, parent=[delegates(*["child"] * 4), reads_on], child=[says("word " * 1000)])
+    herma.ask("parent")
+    assert "are left out" in requests_of(model, "parent")[1].last
+    assert '{"results": [{"goal": "child"' in requests_of(model, "parent")[2].last
+
+
 def test_a_subagent_has_a_fresh_context_its_own_shell_and_the_same_prefix(herma, model):
     parent = [runs("export MINE=parent"), delegates("child see to the zebra crossing"), runs("echo $MINE")]
     by_goal(model, parent=parent, child=[runs("echo [$MINE]; export MINE=child"), says("all is well")])
@@ -111,6 +122,13 @@ async def test_a_claim_of_success_is_unverified_when_a_command_failed_or_the_fil
     assert [each["status"] for each in results] == ["unverified"] * 5 + ["done"] * 2
     causes = ["ended with exit 3", "out/report.md does not exist", "summary.csv does not exist", "last call failed"]
     assert all(cause in each["note"] for cause, each in zip(causes, results, strict=False))
+
+
+@pytest.mark.parametrize("start", ["export A=1 &&", "source /dev/null;", "set -u\n", "timeout 9"])
+def test_a_failure_is_not_mended_by_another_command_that_starts_alike(herma, model, start):
+    by_goal(model, parent=[delegates("child")], child=[runs(f"{start} false"), runs(f"{start} true"), says("Passed.")])
+    herma.ask("--yes", "parent")
+    assert "status: unverified" in model.requests[-1].last
 
 
 async def test_a_timeout_or_failure_keeps_the_partial_result_and_spares_the_others(herma, model):
