@@ -25,7 +25,9 @@ def endpoint(config: Config, name: str) -> Endpoint:
     if known and given.setdefault("base_url", known.base_url) == known.base_url:
         given["api_key"] = given.get("api_key") or key_in_environment(provider)
         if known.key_variables and not given["api_key"]:
-            raise HermaError(f"There is no key for {provider}. Run `herma model {name}` to save one.")
+            raise HermaError(
+                f"There is no key for {provider}. Save one: `herma config set providers.{provider}.api_key`."
+            )
     given.setdefault("api", known.api if known else "openai")
     return Endpoint(provider, model, **given)
 

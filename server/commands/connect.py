@@ -7,7 +7,7 @@ from pathlib import Path
 from herma import HermaError
 from herma.clients.tables import table
 from herma.server.home import Home
-from herma.server.hosts import capture, problem_in
+from herma.server.hosts import capture, state_of
 from herma.server.hosts.entries import local_entry, remote_entry, with_additions
 from herma.server.hosts.file import Entry, HostFile, read_exactly
 from herma.server.hosts.table import HOSTS, Capture, Host, find_host
@@ -93,18 +93,8 @@ def _remove(host: Host) -> None:
 
 
 def _list_hosts() -> None:
-    print(table(["host", "connected", "file"], [[host.name, *_state(host)] for host in HOSTS]))
+    print(table(["host", "connected", "file"], [[host.name, *state_of(host)] for host in HOSTS]))
     print("\nAdd Herma to one with `herma connect HOST`.")
-
-
-def _state(host: Host) -> tuple[str, str]:
-    try:
-        problem = problem_in(file := host.file())
-    except HermaError as error:
-        return "unknown", str(error)
-    if problem:
-        return "broken", problem if str(file.path) in problem else f"{file.path}: {problem}"
-    return "no" if problem is None else "yes", str(file.path)
 
 
 def _rules() -> str:

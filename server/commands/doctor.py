@@ -11,32 +11,21 @@ from herma.clients.planner.models.probe import check_endpoint
 from herma.resources.encoder.prepare import locate
 from herma.server import models
 from herma.server.commands.gateway import health
-from herma.server.config import Settings, is_secret, leaves, parse, read_text
+from herma.server.config import ProviderConfig, Settings, is_secret, leaves, parse, read_text
 from herma.server.dial import dial
 from herma.server.home import Home
-from herma.server.hosts import connected_hosts
+from herma.server.hosts import state_of
+from herma.server.hosts.table import HOSTS
 
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 Findings = Iterator[tuple[str, str]]
+_UNSAVED_KEY = "Only `herma serve` gets {1}. Save it with `printenv {1} | herma config set providers.{0}.api_key`."
 
 
 def doctor(arguments: Namespace) -> int:
     home = Home()
-    checks: list[Callable[[Home], Findings]] = [
-        _config,
-        _daemon,
-        _search,
-        _shell,
-        _skills,
-        _agents,
-        _plugins,
-        _jobs,
-        _chats,
-        _models,
-        _editors,
-    ]
     has_failed = False
-    for check in checks:
+    for check in (_config, _daemon, _search, _shell, _skills, _agents, _plugins, _jobs, _chats, _models, _editors):
         for verdict, line in _findings(check, home):
             has_failed |= verdict == FAIL
             print(f"{verdict:<5} {check.__name__[1:]:<8} {line}", flush=True)
@@ -78,7 +67,7 @@ def _search(home: Home) -> Findings:
     elif status["state"] != "ready" and not locate(encoder, download=False):
         yield NOTE, f"Search goes by words alone until the encoder {encoder} is downloaded. Run `herma memory index`."
     elif status["without_vectors"]:
-        yield NOTE, f"{status['without_vectors']:,} entries wait for {encoder}. `herma memory index` waits with them."
+        yield NOTE, f"Not yet searchable by meaning: {status['without_vectors']:,}. `herma memory index` catches up."
     else:
         yield OK, f"Everything is indexed, with {encoder}."
 
@@ -141,7 +130,10 @@ def _models(home: Home) -> Findings:
         yield NOTE, "No model is set. Editors need none; for the terminal chat, run `herma model`."
     for name in filter(None, dict.fromkeys([config.model, config.summary_model, *config.fallback_models])):
         try:
-            warnings = asyncio.run(check_endpoint(models.endpoint(config, name)))
+            provider = (endpoint := models.endpoint(config, name)).provider
+            if endpoint.api_key and not config.providers.get(provider, ProviderConfig()).api_key:
+                yield NOTE, _UNSAVED_KEY.format(provider, models.key_variable(provider))
+            warnings = asyncio.run(check_endpoint(endpoint))
         except HermaError as error:
             yield FAIL, str(error)
         else:
@@ -149,8 +141,8 @@ def _models(home: Home) -> Findings:
 
 
 def _editors(home: Home) -> Findings:
-    hosts = connected_hosts()
-    if not hosts:
+    states = {host.title: found for host in HOSTS if (found := state_of(host))[0] in ("yes", "broken")}
+    if not states:
         yield NOTE, "No editor is connected. Run `herma connect`."
-    for title, problem in hosts:
-        yield (FAIL, f"{title}: {problem}") if problem else (OK, f"{title} is connected.")
+    for title, (state, problem) in states.items():
+        yield (OK, f"{title} is connected.") if state == "yes" else (FAIL, f"{title}: {problem}")

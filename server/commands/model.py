@@ -28,6 +28,8 @@ def model(arguments: Namespace) -> int:
     home = Home()
     config = Settings(home).current()
     if arguments.name:
+        if arguments.name in (*KNOWN_PROVIDERS, *config.providers):
+            raise HermaError(f"{arguments.name} is a provider. Give PROVIDER/MODEL, or choose in bare `herma model`.")
         name = models.full_name(config, arguments.name)
         provider = name.partition("/")[0]
         entry = {"base_url": arguments.base_url} if arguments.base_url else {}
@@ -123,9 +125,8 @@ def _pick_from(names: list[str]) -> str | None:
 def _key_to_save(config: Config, provider: str, entry: Entry) -> Entry:
     """A daemon gets no keys from the environment, so the one found there is saved. A saved one is not lost unasked."""
     given = config.providers.get(provider, ProviderConfig())
-    old, new = (
-        re.findall(r"://(?:[^/]*@)?(\[.*]|[^/:]*)", url or "") for url in (given.base_url, entry.get("base_url"))
-    )
+    before = given.base_url or (KNOWN_PROVIDERS[provider].base_url if provider in KNOWN_PROVIDERS else "")
+    old, new = (re.findall(r"://(?:[^/]*@)?(\[.*]|[^/:]*)", url) for url in (before, entry.get("base_url", "")))
     if given.api_key and old and new and old[0] != new[0]:
         raise HermaError(
             f"Nothing was changed: {provider} has a key for {old[0]}, which would go to {new[0]}. Give that server "

@@ -46,6 +46,8 @@ def install(arguments: Namespace) -> None:
         kept = " The earlier one is put back." if earlier else ""
         raise HermaError(f"The service was not installed: {error}{kept}") from error
     print(*(f"Installed {unit.file}" for unit in texts), _after_reboot(), sep="\n")
+    if arguments.serve is None and any("--port=" in text for text in earlier.values()):
+        print("It no longer listens on a port. To keep that, run this again with `--serve` and its options.")
 
 
 def remove(arguments: Namespace) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from herma.server.hosts import connected_hosts, jsonc
+from herma.server.hosts import jsonc
 from herma.server.hosts.table import find_host
 from support.herma import COMMAND, Herma, use
 
@@ -200,12 +200,14 @@ def test_printing_listing_and_mistakes_write_nothing(fresh):
     assert not list(fresh.user_home.iterdir()) and not fresh.home.exists()
 
 
-def test_connected_hosts_come_with_their_problems(fresh, cursor, scratch_environment):
+def test_connected_hosts_come_with_their_problems(fresh, cursor):
     fresh.run("connect", "codex")
     write(cursor, '{"mcpServers": {"herma": {"command": "/gone/herma"}}}')
     write(fresh.user_home / ".claude.json", '{"projects": {"/src/herma": {}}}')
     write(fresh.user_home / ".gemini/settings.json", "{ broken, but not ours")
-    assert connected_hosts() == [("Cursor", "its command, /gone/herma, no longer exists"), ("Codex", "")]
+    report = re.findall(r"(\w+) +editors +(.*)", fresh.run("doctor", check=False).stdout)
+    gone = f"Cursor: {cursor}: its command, /gone/herma, no longer exists"
+    assert report == [("FAIL", gone), ("ok", "Codex is connected.")]
     listing = fresh.run("connect").stdout
     assert re.search(r"cursor +broken .*no longer exists", listing) and re.search(r"codex +yes", listing)
 

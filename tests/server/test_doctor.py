@@ -18,6 +18,12 @@ def test_a_model_is_checked_without_spending_tokens(herma, model):
     assert model.requests == []
 
 
+def test_a_key_that_the_daemon_will_not_get_is_named(herma, model):
+    herma.use_model(model, top='fallback_models = ["groq/big"]')
+    done = herma.run("doctor", check=False, env={"GROQ_API_KEY": "made-up", "HTTPS_PROXY": model.origin})
+    assert "printenv GROQ_API_KEY | herma config set providers.groq.api_key" in done.stdout
+
+
 def test_a_bad_config_and_an_open_secrets_file_fail(fresh):
     fresh.configure("modle = 1")
     assert "Did you mean `model`?" in fresh.run("doctor", check=False).stdout

@@ -64,6 +64,8 @@ def test_a_switch_saves_the_key_and_reaches_a_running_daemon(fresh, model):
 
 def test_a_saved_key_is_replaced_only_when_the_user_agrees(fresh):
     fresh.run("model", "gemini/pro", env={"GOOGLE_API_KEY": KEY})
+    assert "would go to localhost" in fresh.fail("model", "gemini/pro", "--base-url", "http://localhost:1/v1")
+    assert "ollama is a provider" in fresh.fail("model", "ollama")
     fresh.env["GEMINI_API_KEY"] = "another-key"
     assert "Keeping the saved key" in fresh.run("model", "gemini/flash").stdout
     assert saved(fresh, "secrets")["providers"]["gemini"]["api_key"] == KEY

@@ -62,6 +62,8 @@ def test_the_service_takes_turns_with_other_daemons(managed):
 
     with managed.serving():
         wait_until(lambda: not is_alive(pid))
+    managed.run("service", "install", "--serve", "--port", "0")
+    assert "no longer listens on a port" in managed.run("service", "install").stdout
     assert "is put back" in managed.fail("service", "install", "--serve", env={"FAILING": "start"})
     assert '"service" "run"' in next(managed.user_home.rglob("*.service")).read_text()
     assert "Removed" in managed.run("service", "remove").stdout

@@ -31,14 +31,12 @@ class Dialect:
     def of(cls, endpoint: Endpoint) -> Self:
         model = endpoint.model.lower()
         is_hermes = endpoint.vendor == "nous" and "hermes" in model
-        if endpoint.api == "anthropic":
-            known: dict[str, Any] = {"output_limit": endpoint.max_output_tokens or CLAUDE_OUTPUT_TOKENS}
-        else:
-            known = {"output_limit": endpoint.max_output_tokens, **_KNOWN.get(endpoint.vendor, {})}
+        is_claude = endpoint.api == "anthropic"
         return cls(
+            output_limit=endpoint.max_output_tokens or (CLAUDE_OUTPUT_TOKENS if is_claude else None),
             cache_marks=endpoint.vendor in ("openrouter", "nous") and "claude" in model,
             text_calls=endpoint.tool_calls == "text" if endpoint.tool_calls else is_hermes,
-            **known,
+            **({} if is_claude else _KNOWN.get(endpoint.vendor, {})),
         )
 
     def after(self, refusal: Refusal, endpoint: Endpoint) -> Self:
