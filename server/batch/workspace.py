@@ -9,9 +9,8 @@ import os
 import shlex
 import shutil
 import stat
-import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 NOT_ISOLATED = ("local", "ssh")
 SPARE_SECONDS = 2  # a sandbox in which nothing runs ends after three
+STARTS_AT_ONCE = 4  # on this machine. Hundreds would hold the event loop up for longer than a new sandbox waits
 
 
 @dataclass(eq=False)
@@ -47,23 +47,24 @@ class _Place:
 
 
 _spare: list[_Place] = []
-_looking = threading.Lock()
+_looking, _starting = asyncio.Lock(), asyncio.Semaphore(STARTS_AT_ONCE)
 
 
 @asynccontextmanager
 async def workspace(site: Site, caller: Caller, item: Item) -> AsyncIterator[Caller]:
     """Gives the caller that works there."""
     machines = site.machines
-    place = _take_place(await asyncio.to_thread(_settings, site), site.store.home, caller, item)
+    place = _take_place(await _settings(site), site.store.home, caller, item)
     caller = replace(caller, project=place.scratch / "workspace", backend=place.scratch.name)
-    if place.machine.backend.is_isolated:  # or --yes would also give it the network
+    if (backend := place.machine.backend).is_isolated:  # or --yes would also give it the network
         caller = replace(caller, consent="nobody")
     machines.lent[caller.backend], may_serve_again = place.machine, False
     try:
         caller.project.mkdir(parents=True, exist_ok=True)
-        async with place.machine.using(wish_of(caller)):  # a backend that fails here costs no model call
-            if not place.when_new and isinstance(place.machine.backend, sandbox.Sandbox):
-                place.when_new = _contents(place.scratch)
+        with place.machine.kept_awake():  # a backend that fails to start here costs no model call
+            async with _starting if backend.is_here else nullcontext(), place.machine.using(wish_of(caller)):
+                if not place.when_new and isinstance(backend, sandbox.Sandbox):
+                    place.when_new = _contents(place.scratch)
             try:
                 yield caller
             finally:
@@ -82,11 +83,11 @@ async def workspace(site: Site, caller: Caller, item: Item) -> AsyncIterator[Cal
             await asyncio.shield(clear_away(place.machine, place.scratch))
 
 
-def _settings(services: Services) -> BackendSettings:
-    """In a thread, since the first look tries the sandbox out. Items that start together wait for that one try."""
-    with _looking:
-        settings = services.machines.settings()
-        return replace(settings, default="sandbox") if sandbox.is_available() else settings
+async def _settings(services: Services) -> BackendSettings:
+    """In a thread, since the first look tries the sandbox out. Items that start together go on one by one."""
+    async with _looking:
+        settings = await asyncio.to_thread(services.machines.settings)
+        return replace(settings, default="sandbox") if await asyncio.to_thread(sandbox.is_available) else settings
 
 
 def _take_place(settings: BackendSettings, home: Path, caller: Caller, item: Item) -> _Place:
@@ -152,7 +153,7 @@ def _contents(folder: str | Path, only: dict[str, object] | None = None) -> dict
 
 async def clear_leftovers(services: Services, left: list[Path]) -> None:
     """A daemon that was killed leaves its items' folders, and containers that may cost money."""
-    settings = await asyncio.to_thread(_settings, services)
+    settings = await _settings(services)
     for scratch in left:
         try:
             table = _throwaway(settings, scratch.stem, scratch, Item("", ""))

@@ -25,18 +25,14 @@ def add_commands(command: AddCommand) -> None:
     option("--max-tokens", type=count_up_to(10**15), metavar="N", help="for the whole batch")
     option("--max-steps", type=count_up_to(10**6), default=0, metavar="N", help="for one item; default: limits.steps")
     option("--timeout", type=_amount, default=0, metavar="SECONDS", help="for one item; default: 1800")
-    option(
-        "--parallel",
-        type=count_up_to(MAX_PARALLEL),
-        metavar="N",
-        help="items at a time; default: 8, or 64 with workers",
-    )
+    at_a_time = count_up_to(MAX_PARALLEL)
+    option("--parallel", type=at_a_time, metavar="N", help="items at a time; default: 8, or 64 with workers")
     option("--json", action="store_true", help="print the statistics as JSON")
 
     worker = command("worker", "worker:worker", "run another Herma's batch items, subagents and jobs", remote=True)
     option = worker.add_argument
     option("--temporal", metavar="HOST:PORT", help="default: the setting workers.temporal")
-    option("--slots", type=count_up_to(1000), default=8, metavar="N", help="batch items at a time; default: 8")
+    option("--slots", type=at_a_time, default=8, metavar="N", help="batch items at a time; default: 8")
 
 
 def count_up_to(most: int) -> Callable[[str], int]:
