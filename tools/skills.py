@@ -4,19 +4,21 @@ import asyncio
 import io
 import json
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, NotRequired
 
 from typing_extensions import TypedDict
 
 from herma import HermaError
+from herma.resources.caller import Caller
 from herma.skills import folder
 from herma.skills.finder import Finder
 from herma.skills.gate import Candidate, Gate
 from herma.skills.keeper import Keeper
 from herma.skills.library import Library
 from herma.skills.shelf import Skill
+from herma.tools.execution.machines import Machines
 from herma.tools.shell import Backend
 from herma.tools.tool import ANY_LENGTH, Call, Tool, about, wish_of
 
@@ -112,13 +114,12 @@ class SkillTools:
             notes.append(f"The text has {len(whole):,} characters. Read on with offset={end}.")
         if (others := [each for each in paths if each != folder.MAIN]) and not (path or offset):
             notes.append(f"Its other files: {', '.join(others[:LISTED_FILES])}{', …' * (len(others) > LISTED_FILES)}.")
-            if "exec" in call.caller.scopes and not all(each.endswith(".md") for each in others):
-                try:
-                    read["folder"] = await _place(call, skill, backend)
-                    notes.append("To run them, set SKILL_DIR to `folder`; the skill's own paths are relative to it.")
-                except HermaError as error:
-                    notes.append(f"They could not be put on the backend. {error}")
-        return read | {"note": " ".join(notes)} if notes else read
+        if notes:
+            read["note"] = " ".join(notes)
+        if path or offset or "exec" not in call.caller.scopes or not has_scripts(paths):
+            return read
+        files, prefix = await asyncio.to_thread(folder.read, skill.folder), folder.copy_prefix(skill.name)
+        return await with_copy(read, files, prefix, call.services.machines, call.caller, backend)
 
     async def skill_save(
         self,
@@ -161,18 +162,26 @@ def _files_in(text: str) -> dict[str, str]:
     return files
 
 
-async def _place(call: Call, skill: Skill, backend: str) -> str:
-    """Where commands on that backend find the skill's files. It is a copy, so that running them changes no skill."""
-    files = await asyncio.to_thread(folder.read, skill.folder)
+def has_scripts(paths: Iterable[str]) -> bool:
+    return not all(path.endswith(".md") for path in paths)
+
+
+async def with_copy(
+    read: SkillText, files: folder.Files, prefix: str, machines: Machines, caller: Caller, backend: str
+) -> SkillText:
+    """Puts a skill's files where that backend's commands find them. It is a copy, so running them changes no skill."""
     state = await asyncio.to_thread(folder.digest, files | {"": repr(folder.modes(files)).encode()})
-    machine, prefix = call.services.machines.get(backend), folder.copy_prefix(skill.name)
-    async with machine.using(wish_of(call.caller)) as control:
-        path = f"{control.scratch}/{prefix}{state[:12]}"
-        if not machine.backend.is_here:
-            machine.note_copy(prefix)
-        if not await control.request("has_folder", path):
-            await control.request("unpack_folder", path, data=await asyncio.to_thread(_as_tar, files))
-    return path
+    try:
+        async with (machine := machines.get(backend)).using(wish_of(caller)) as control:
+            path = f"{control.scratch}/{prefix}{state[:12]}"
+            if not machine.backend.is_here:
+                machine.note_copy(prefix)
+            if not await control.request("has_folder", path):
+                await control.request("unpack_folder", path, data=await asyncio.to_thread(_as_tar, files))
+    except HermaError as error:
+        return read | {"note": f"{read['note']} They could not be put on the backend. {error}"}
+    note = f"{read['note']} To run them, set SKILL_DIR to `folder`; the skill's own paths are relative to it."
+    return read | {"folder": path, "note": note}
 
 
 def _as_tar(files: folder.Files) -> bytes:

@@ -18,7 +18,7 @@ class Item:
     network: bool = False
     timeout: Annotated[float, Field(ge=0)] = 0
     hidden: tuple[str, ...] = ()
-    """The batch's own files, which hold the checks and other samples' answers, and the server's home."""
+    """The batch's own files, which hold the checks and other samples' answers."""
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,7 @@ KEPT_RUNS = 64
 
 async def run_item(site: Site, starter: Caller, item: Item, terms: Terms) -> dict[str, Any]:
     caller, budget = _caller(site, starter, item, terms), _budget(terms)
-    timeout = item.timeout or site.settings.current().limits.subagent_seconds
-    # A worker on this machine would hide only its own home.
-    item = replace(item, timeout=timeout, hidden=(*item.hidden, str(site.store.home)))
+    item = replace(item, timeout=item.timeout or site.settings.current().limits.subagent_seconds)
     result: dict[str, Any] = {}
 
     async def work(task: Task) -> None:

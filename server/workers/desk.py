@@ -1,6 +1,7 @@
 """The server's side of work that is out on workers: it hands out tickets, and answers those who hold one."""
 
 import asyncio
+import base64
 import logging
 import secrets
 from collections.abc import Callable
@@ -24,6 +25,8 @@ from herma.server.planning import Planning
 from herma.server.rare_tools import tool_call, unwrapped
 from herma.server.site import Site
 from herma.server.workers import wire
+from herma.skills import folder
+from herma.tools.skills import has_scripts
 from herma.tools.tool import OUTSIDE
 
 logger = logging.getLogger(__name__)
@@ -156,6 +159,7 @@ class Desk:
             history=planning.history,
             max_steps=planning.max_steps,
             item=errand.item,
+            home=str(self._store.home),
             marker=errand.marker,
             needs_project=has_files and not self._is_unused_workspace(caller.project),
         )
@@ -218,12 +222,17 @@ class Desk:
             params = unwrapped(params, door.signatures[params.name])
         if self._site.works_on_backends(params.name):
             raise HermaError(f"This worker does not have {params.name}.")
-        caller = errand.planning.caller
-        if params.name == "skill_read":
+        caller, arguments = errand.planning.caller, params.arguments or {}
+        if wants_skill := params.name == "skill_read" and "exec" in caller.scopes:
             caller = replace(caller, scopes=caller.scopes - {"exec"})  # or a skill's files would be put down here
         async with door.client_for(caller) as client:
-            result = await client.call_tool(params.name, params.arguments)
-        return {"result": result.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})}
+            result = await client.call_tool(params.name, arguments)
+        reply: Json = {"result": result.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"meta"})}
+        if wants_skill and not (result.is_error or arguments.get("path") or arguments.get("offset")):
+            skill = await self._site.skills.find(caller, arguments["name"])
+            if has_scripts(files := await asyncio.to_thread(folder.read, skill.folder)):
+                reply["skill"] = await asyncio.to_thread(lambda: base64.b64encode(folder.pack(files)).decode())
+        return reply
 
     async def finish(self, errand: _Errand, given: Json) -> Json:
         errand.is_called_off = True

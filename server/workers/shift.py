@@ -1,6 +1,7 @@
 """A worker's side: it claims each ticket that Temporal brings, and runs the planner on its own backends."""
 
 import asyncio
+import base64
 import logging
 import os
 import socket
@@ -23,10 +24,15 @@ from herma.resources.tasks import Task
 from herma.server.batch.attempt import attempt
 from herma.server.dial import dial
 from herma.server.planning import Planning
+from herma.server.schemas import as_text
 from herma.server.site import Site
 from herma.server.workers import Employer, wire
+from herma.skills import folder
+from herma.tools.private import SERVER_HOME
+from herma.tools.skills import with_copy
 from herma.tools.subagents.evidence import gather
 from herma.tools.tasks import see_out
+from herma.tools.tool import wish_of
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +96,7 @@ async def _call_server(link: Link, key: str, verb: str, given: Json) -> Json:
 
 async def _take_on(site: Site, link: Link, given: wire.Assignment) -> None:
     """In the server's own project folder, in a new one if it needs none, or not at all."""
+    os.environ[SERVER_HOME] = given.home
     caller, home = wire.unpack_caller(given.caller), site.settings.home
     if caller.consent == "nobody" and not given.item:  # whether anybody is there is for the server to say
         caller = replace(caller, consent="ask")
@@ -98,12 +105,12 @@ async def _take_on(site: Site, link: Link, given: wire.Assignment) -> None:
     elif given.needs_project:
         await _call_server(link, given.key, "finish", {})
     else:
-        folder = Path(tempfile.mkdtemp(dir=home.project_for(None), prefix=f"{caller.source}-"))
+        project = Path(tempfile.mkdtemp(dir=home.project_for(None), prefix=f"{caller.source}-"))
         try:
-            await _Shift(site, link, given, replace(caller, project=folder)).see_through()
+            await _Shift(site, link, given, replace(caller, project=project)).see_through()
         finally:
             with suppress(OSError):  # what it made stays
-                folder.rmdir()
+                project.rmdir()
 
 
 class _Shift:
@@ -115,6 +122,7 @@ class _Shift:
         self._history = assignment.history
         self._unsent: list[Json] = []
         self._ending: Json = {}
+        self._backends_with_skills: set[str] = set()
         self._servers_tasks: set[str] = set()
         """The ids that the server's tools have handed out. Any other is of a command here."""
         self._task = self._store.tasks.start(caller, "turn", caller.conversation, self._work)
@@ -140,6 +148,9 @@ class _Shift:
             del detours[task.id]
             asking.cancel()
             await self._site.end_commands(self._caller)
+            for backend in self._backends_with_skills:  # erasing a skill on the server would not reach them
+                with suppress(HermaError):
+                    await self._site.machines.get(backend).erase(wish_of(self._caller), f"skill-{task.id}-")
             with suppress(wire.Lost):
                 await self._report_the_rest()
 
@@ -174,7 +185,12 @@ class _Shift:
         except (HermaError, wire.Lost) as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         self._servers_tasks.add(reply["result"].get("structuredContent", {}).get("task", ""))
-        return types.CallToolResult.model_validate(reply["result"])
+        if "skill" not in reply:
+            return types.CallToolResult.model_validate(reply["result"])
+        self._backends_with_skills.add(backend := (params.arguments or {}).get("backend") or self._caller.backend)
+        read, files = reply["result"]["structuredContent"], folder.unpack(base64.b64decode(reply["skill"]))
+        read = await with_copy(read, files, f"skill-{self._task.id}-", self._site.machines, self._caller, backend)
+        return types.CallToolResult(content=[types.TextContent(text=as_text(read))], structured_content=read)
 
     async def _emit(self, event: events.Event) -> None:
         """Single words wait for the next event that matters."""

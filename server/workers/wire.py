@@ -51,6 +51,8 @@ class Assignment:
     history: list[Message]
     max_steps: int
     item: Item | None
+    home: str
+    """The server's, which a worker on the same machine must hide like its own."""
     marker: Path | None
     """Just made in the project. A worker that sees it has the very same folder, and not only the same path."""
     needs_project: bool

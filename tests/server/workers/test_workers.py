@@ -83,17 +83,25 @@ async def test_a_subagent_works_on_a_workers_backend_with_the_servers_memory_and
         ["delegate", {"goals": [steps("echo nested $HOME")]}],
         "echo $HOME | tee report.txt",
     )
+
+    def run_its_script(request):
+        place = re.search("(?m)^folder: (.*)", request.messages[5]["content"])
+        return runs(f"ls {place[1]}/scripts/bisect.sh")
+
+    cluster.model.otherwise = lambda request: (run_its_script if len(request.messages) == 12 else obey)(request)
     async with server.editor() as editor:
         [result] = (await use(editor, "delegate", goals=[goal]))["results"]
     said = cluster.model.requests[-1].messages
     results = [message["content"] for message in said if message["role"] == "tool"]
     [worker] = [worker for worker in cluster.workers if worker.has_sent(cluster.model.requests[0])]
-    assert "Marigold" in results[0] and "bisect" in results[1] and "\nfolder:" not in results[1]
+    assert "Marigold" in results[0] and "bisect" in results[1]
+    assert f"{worker.home}/sandboxes" in results[5] and "exit_code: 0" in results[5]
+    assert not [*worker.home.glob("**/bisect.sh"), *server.home.glob("**/bisect.sh")]
     assert "MARIGOLD" in results[2] and "nested /" in results[3] and str(worker.user_home) in results[4]
     assert (result["status"], result["files"]) == ("done", ["report.txt"]) and "on the worker" in result["note"]
     assert all(any(worker.has_sent(request) for worker in cluster.workers) for request in cluster.model.requests)
     stored = "SELECT count(*) FROM entries e JOIN conversations c ON c.id = conversation WHERE name = ?"
-    assert server.rows(stored, result["conversation"]) == [(12,)] and not worker.rows("SELECT * FROM entries")
+    assert server.rows(stored, result["conversation"]) == [(14,)] and not worker.rows("SELECT * FROM entries")
 
 
 async def test_a_subagent_has_no_more_rights_than_its_starter_and_its_spending_counts(cluster):
@@ -192,11 +200,16 @@ async def test_the_token_alone_gives_nothing_and_temporal_holds_no_key_or_prompt
     assert not [secret for secret in secrets if secret.encode() in b"".join(histories)]
 
 
-def test_an_item_cannot_read_the_home_of_a_server_beside_its_worker(cluster):
+def test_no_work_can_read_the_home_of_a_server_beside_its_worker(cluster):
     all_slots = threading.Barrier(4, timeout=60)
     cluster.model.script(*[lambda request: Answer([all_slots.wait, *obey(request).parts])] * 4)
     said = replies(cluster.server, *[steps(f"ls {cluster.server.home}")] * 4)
     assert any(map(cluster.workers[0].has_sent, cluster.model.requests)) and "herma.db" not in str(said)
+    cluster.workers[1].end()
+    on_local = ["file_read", {"path": f"{cluster.server.home}/config.toml", "backend": "local"}]
+    [result] = cluster.server.call("delegate", goals=[steps(f"ls {cluster.server.home}", on_local)])["results"]
+    assert cluster.workers[0].has_sent(cluster.model.requests[-1]) and "herma.db" not in result["summary"]
+    assert "Denied" in result["summary"] and "base_url" not in result["summary"]
 
 
 def test_a_worker_is_killed_in_mid_batch_and_every_item_is_in_the_output_once(cluster):
