@@ -5,6 +5,7 @@ import itertools
 import re
 import shutil
 import socket
+import threading
 import time
 from contextlib import suppress
 from importlib.util import find_spec
@@ -108,6 +109,30 @@ async def test_the_planner_signs_in_fills_in_a_form_and_downloads_a_file(herma, 
         async with herma.editor(elicitation_callback=person) as editor:
             await use(editor, "chat", message=f"Try {site.url}/door", conversation=conversation)
         assert '"Name" = bo' in model.requests[-1].last
+
+
+async def test_controls_as_real_forms_have_them(editor, site, forbidden):
+    async def browser(action, name, **arguments):
+        return await use(editor, "browser", action=action, ref=ref(text, name), **arguments)
+
+    answered = threading.Event()
+    site.add("/slow", lambda visit: answered.wait(30) and "Saved")
+    site.add("/done", lambda visit: visit.body.decode())
+    page = """<form method=post action=/done><select multiple name=c aria-label=Colours><option>red<option>blue</select>
+    <input type=checkbox name=ok id=ok style="position: absolute; z-index: -1; opacity: 0"><label for=ok>I agree</label>
+    <input type=hidden name=who><button type=button onclick="who.value += prompt('Who?', 'bo')">Name</button>
+    <button type=button onclick="fetch('/slow', {method: 'POST'})">Save</button><button>Send</button></form>
+    <table><tr><th>Plan<th>Price<tr><td rowspan=2>Pro<td>9<tr><td>90</table>"""
+    await refusal(editor, "browser", action="open", url=forbidden.url)
+    text = (await use(editor, "browser", action="open", url=site.add("/", page)))["text"]
+    assert "Pro (rows: 2, columns: 1) | 9\n90" in text
+    await browser("select", "Colours", text="red\nblue")
+    await browser("click", "I agree")
+    await browser("click", "Name", confirm=True, text="ana")
+    await browser("click", "Name", confirm=True)
+    assert "no answer yet" in (await browser("click", "Save"))["note"]
+    answered.set()
+    assert "c=red&c=blue&ok=on&who=anabo" in (await browser("click", "Send"))["text"]
 
 
 async def test_snapshots_tabs_dialogs_and_screenshots(editor, site):

@@ -72,10 +72,12 @@ class Browser:
         action: Action,
         url: Annotated[str, about("For open, for tab (a new one), or for download")] = "",
         ref: Annotated[str, about("An element of the last snapshot, such as e5")] = "",
-        text: Annotated[str, about("What to type or look for, an option, or a key such as Enter"), ANY_LENGTH] = "",
+        text: Annotated[
+            str, about("What to type or look for, options (one a line), or a key such as Enter"), ANY_LENGTH
+        ] = "",
         tab: Annotated[int, about("The number of the tab to switch to, or to close", ge=0)] = 0,
         offset: Annotated[int, about("With look: read on in the last snapshot", ge=0)] = 0,
-        confirm: Annotated[bool, about("Answer OK if the page asks to confirm this step")] = False,
+        confirm: Annotated[bool, about("Answer OK, or with `text`, if the page asks about this step")] = False,
     ) -> Seen:
         """Use a real web browser, for a website or page that needs JavaScript: to sign in (log in, login), click, fill
         in a form, take a screenshot or download a file. Each action returns a snapshot, with a ref for each element."""

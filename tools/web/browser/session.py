@@ -30,11 +30,16 @@ HURRIED_SECONDS = (0.5, 3)
 MAX_ELEMENTS, MAX_CHARACTERS = 50_000, 20_000_000
 _TOO_LARGE = f"This page is too large for a snapshot, which takes {MAX_ELEMENTS:,} elements. Read it with web_fetch."
 _BASE_AND_SIZE = "document.baseURI, document.querySelectorAll('*').length, document.body?.textContent.length ?? 0"
-_MARK_STRUCK = "document.querySelectorAll('s, strike').forEach(each => each.role ??= 'deletion')"
+# What a snapshot would not show: that a price is struck out, and that a cell moves its neighbours to other columns.
+_MARK = """document.querySelectorAll('s, strike').forEach(each => each.role ??= 'deletion');
+    document.querySelectorAll('[rowspan], [colspan]').forEach(each =>
+        each.rowSpan * each.colSpan > 1 && (each.ariaLabel ??= `(rows: ${each.rowSpan}, columns: ${each.colSpan})`))"""
 # Chromium says this in a bubble that is no part of the page.
 _OBJECTION = "document.activeElement?.matches(':user-invalid') ? document.activeElement.validationMessage : ''"
 # A snapshot shows labels, and one option's label may be another's value.
-_OPTION = "(list, text) => [...list.options ?? []].findIndex(option => option.label === text)"
+_OPTIONS = "(list, texts) => texts.map(text => [...list.options ?? []].findIndex(option => option.label === text))"
+# Styled ones lie under their labels, and a label's middle may be a link.
+_IS_TICKED_BY_KEY = "box => box.matches('input:enabled:is([type=checkbox], [type=radio])')"
 # Chromium shows a PDF or a picture where it would save any other file.
 _SAVE_WHAT_IS_SHOWN = """() => document.contentType.includes("html") || Object.assign(
     document.createElementNS("http://www.w3.org/1999/xhtml", "a"), {href: location, download: ""}).click()"""
@@ -66,7 +71,7 @@ class Session:
         self._tabs: list[Page] = []  # the one in front comes last
         self._notes: list[str] = []
         self._acted_on: set[str] = set()
-        self._confirms = False
+        self._step: Step | None = None
         self._requests: set[Request] = set()
         self._last_traffic = 0.0
         self._transfer: Transfer | None = None
@@ -107,13 +112,14 @@ class Session:
 
     async def do(self, step: Step, project: Path, page_bytes: int) -> Seen:
         async with self._lock:
-            self._confirms = step.confirm
+            self._step = step
             try:
                 return await self._answer(step, project, page_bytes)
             except Error as error:
+                await self._settle()  # Chromium's error page is on its way, and would cut the next step short
                 raise HermaError(self._explain(step, error)) from None
             finally:
-                self._confirms, self.used = False, time.monotonic()
+                self._step, self.used = None, time.monotonic()
 
     async def _answer(self, step: Step, project: Path, page_bytes: int) -> Seen:
         if step.action == "look" and step.offset:
@@ -140,7 +146,11 @@ class Session:
 
     async def _act(self, step: Step) -> None:
         if step.is_on_element:
-            await self._use_element(step)
+            try:
+                await self._use_element(step)
+            except TookTooLong:  # it has not failed if only the page that it leads to is slow
+                if not any(each.is_navigation_request() and not each.frame.parent_frame for each in self._requests):
+                    raise
         elif step.action == "open" or (step.url and step.action in ("tab", "download")):
             await self._open(str(parse_url(step.url)), in_new_tab=step.action == "tab")
         elif step.url:
@@ -183,10 +193,10 @@ class Session:
         if step.action == "type":
             await target.fill(step.text)
         elif step.action == "select":
-            index = await target.evaluate(_OPTION, step.text)
-            await (target.select_option(step.text) if index < 0 else target.select_option(index=index))
+            found = await target.evaluate(_OPTIONS, texts := step.text.split("\n"))
+            await (target.select_option(texts) if -1 in found else target.select_option(index=found))
         elif step.action != "press":
-            await target.click()
+            await (target.press("Space") if await target.evaluate(_IS_TICKED_BY_KEY) else target.click())
         elif re.fullmatch(r"\w+|Shift\+(Tab|Enter)", step.text):  # no shortcuts: all sessions share one clipboard
             await target.press(step.text)
         else:
@@ -220,6 +230,8 @@ class Session:
             self._requests or now < self._last_traffic + QUIET_SECONDS
         ):
             await asyncio.sleep(0.02)
+        if any(request.method != "GET" and not request.is_navigation_request() for request in self._requests):
+            self._note("The page has sent something, and has no answer yet. Look again before you repeat the step.")
         self._requests.clear()
 
     async def _look_when_still(self) -> View:
@@ -237,7 +249,7 @@ class Session:
 
     async def _look(self, page: Page) -> View:
         url = page.url
-        base, count, length, objection = await page.evaluate(f"{_MARK_STRUCK}; [{_BASE_AND_SIZE}, {_OBJECTION}]")
+        base, count, length, objection = await page.evaluate(f"{_MARK}; [{_BASE_AND_SIZE}, {_OBJECTION}]")
         is_too_large = count > MAX_ELEMENTS or length > MAX_CHARACTERS
         tree = [_TOO_LARGE] if is_too_large else await _tree_of(page, self._config().timeout)
         lines, elements = render(tree, base)
@@ -304,11 +316,11 @@ class Session:
                 await self._tabs[-MAX_TABS - 1].close()
 
     async def _on_dialog(self, dialog: Dialog) -> None:
-        accepts = self._confirms or dialog.type in ("alert", "beforeunload")
+        accepts = ((step := self._step) and step.confirm) or dialog.type in ("alert", "beforeunload")
         answer = "" if accepts else " It was cancelled: repeat the step with `confirm` to accept."
         self._note(f"The page showed a dialog: {dialog.message[:300]!r}.{answer}")
         with suppress(Error):
-            await (dialog.accept() if accepts else dialog.dismiss())
+            await (dialog.accept((step and step.text) or dialog.default_value) if accepts else dialog.dismiss())
 
     async def _on_download(self, download: Download) -> None:
         transfer = Transfer(download, self._folder, self._config().browser.download_megabytes)

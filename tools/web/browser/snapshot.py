@@ -50,7 +50,7 @@ def _lines(node: Node, base: str, elements: dict[str, Element], depth: int = 0) 
     if role == "row":
         return [" | ".join(map(" ".join, children)) or " ".join(inner) or name]
     if role in _ONE_LINE or (role == "listitem" and len(inner) < 5):
-        line = " ".join(inner) or name
+        line = " ".join([*inner, name] if name.startswith("(rows: ") else inner) or name
         return [f"{'#' * node.get('level', 0) if role == 'heading' else ''} {line}".strip()] if line else []
     if role in _REGIONS:
         return [f"{role} {name}".strip() + ":", *inner] if inner else []
