@@ -65,4 +65,5 @@ def _type_of(body: str) -> str:
     with suppress(ValueError, RecursionError):
         json.loads(body)
         return "application/json"
-    return "text/plain; charset=utf-8"
+    is_form = re.fullmatch(r"(?:[\w.%\[\]-]++=[^&\n]*+&?)++", body)
+    return "application/x-www-form-urlencoded" if is_form else "text/plain; charset=utf-8"

@@ -21,6 +21,11 @@ _MARGINS = re.compile(r"(?i)aside|header|footer|sidebar|menu|nav|breadcrumb|shar
 _MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 # As in browsers, these names stand for their larger successors.
 _WIDER = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
+# Line numbers, and what is drawn beside its own text for screen readers, as a formula is, or a price without its point.
+_NOISE = """//pre//span[re:test(@class, '(^| )(linenos?|ln|line-number)( |$)')]
+    | //span[@aria-hidden = 'true'][re:test(preceding-sibling::*[1]/@class, 'mathml|offscreen')]"""
+_STRUCK = "//span[contains(@style, 'line-through') or contains(concat(' ', @class, ' '), ' line-through ')]"
+_ICONS = "//svg[@aria-label or title][not(@aria-hidden = 'true')] | //td//i[not(node())]"  # such as "Included"
 # lxml parses these, written out or by number, and then refuses to move the text that holds them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _NUMBERED = re.compile(r"(?i)&#(?:0*+([0-9]{1,5}+)|x0*+([0-9a-f]{1,4}+));?")
@@ -47,6 +52,8 @@ def readable(data: bytes, url: str, kind: str, charset: str, whole: bool) -> tup
     refresh = tree.xpath("string(//meta[translate(@http-equiv, 'REFSH', 'refsh') = 'refresh']/@content)")
     _tidy(tree, url)
     size = _letters(tree)
+    for plain in tree.xpath("//noscript"):  # some forums have their whole text there
+        plain.tag = "div" if 2 * _letters(plain) > size > 100 else plain.tag
     main = None if whole else _main_part(tree)
     markdown = "" if main is None else _converted(main, hidden="drop")
     if len(markdown) < 100 and tree.xpath("//div[@hidden][starts-with(@id, 'S:')]"):
@@ -82,8 +89,17 @@ def _unless_control(entity: re.Match[str]) -> str:
 def _tidy(tree: html.HtmlElement, url: str) -> None:
     with suppress(ValueError):
         url = urljoin(url, next(iter(tree.xpath("head/base/@href")), ""))
-    for icon in tree.xpath("//svg[@aria-label or title][not(@aria-hidden = 'true')]"):  # such as a table's "Included"
-        icon.tail = f"{icon.get('aria-label') or icon.findtext('title')} {icon.tail or ''}"
+    for icon in tree.xpath(_ICONS):
+        label = icon.get("aria-label") or icon.findtext("title") or icon.get("title") or icon.get("class", "")
+        icon.tail = f"{label} {icon.tail or ''}"
+    for noise in tree.xpath(_NOISE, namespaces={"re": "http://exslt.org/regular-expressions"}):
+        noise.clear(keep_tail=True)
+    for path, tag in ((_STRUCK, "del"), ("//script[starts-with(@type, 'math/tex')]", "code")):
+        for element in tree.xpath(path):
+            element.tag = tag
+    for span in tree.xpath("//span[not(ancestor::pre)]"):  # a style sheet keeps 10 and 20 from reading as 1020
+        if not span.tail and (other := span.getnext()) is not None and other.tag == "span":
+            span.tail = " " * ((span.text or "")[-1:].isdigit() and (other.text or "")[:1].isdigit())
     for folded in tree.xpath("//*[@hidden = 'until-found']"):
         del folded.attrib["hidden"]
     for items in tree.xpath("//ol[@reversed or li/@value or @type != '1']"):

@@ -62,11 +62,18 @@ async def test_an_article_keeps_its_links_code_and_tables(editor, site):
         ("<table><tr><td>SSO<td><svg aria-label=Yes></svg><td><svg><title>No</title></svg>", "| SSO | Yes | No |"),
         ("<p>Refunds?<div hidden=until-found>In 30 days</div>", "In 30 days"),
         ("<ol type=a><li>x<li value=4>y</ol><ol reversed><li>z<li>w</ol>", "(a) x\n- (d) y"),
+        ("<table><tr><td>SSO<td><i class='fa fa-check'></i><td><i title=No></i>", "| SSO | fa fa-check | No |"),
+        ("<pre><span class=linenos>1</span>x = 1\n<span class=linenos>2</span>2 + 3</pre>", "\nx = 1\n2 + 3"),
+        ("<p>At <span class=a-offscreen>$19.99</span><span aria-hidden=true>$1999</span> each", "At $19.99 each"),
+        ("<p><span class='old line-through'>40</span> <span class=hover:line-through>25</span>", "~~40~~ 25"),
+        ("<p>So <script type=math/tex>x^2</script> holds", "So `x^2` holds"),
+        ("<div><span>10</span><span>20</span><span>%</span></div>", "10 20%"),
+        (f"<div id=app></div><noscript>{PROSE}</noscript>", "8 the tide"),
         ("<div>" * 400 + "deep", "deep"),
         ("<img alt='Pot&#2;'><iframe src=f title=&#x1F;></iframe>&#233;&#x1F600;&#128512;", "é😀😀"),
         (f"<article>{PROSE[:400]}</article><div id=comments>{PROSE.replace('tide', 'reply')}</div>", "8 the reply"),
     ],
-    ids=range(20),
+    ids=range(27),
 )
 def test_a_page_that_is_no_article_is_not_lost(page, kept):
     assert kept in markdown_of(page)[0]

@@ -43,6 +43,9 @@ async def test_any_method_is_sent_and_any_status_is_a_result(editor, site):
     assert reply == {"status": 409, "headers": headers, "text": '{"error": "taken"}', "outside": url}
     await use(editor, "web_request", url=url, method="POST", body=[{"a": None}], headers={"X-Trace": 2})
     assert (site.visits[-1].body, site.visits[-1].headers["x-trace"]) == (b'[{"a": null}]', "2")
+    for body, kind in (("to=ana&text=hi+there", "application/x-www-form-urlencoded"), ("x = 1", "text/plain")):
+        await use(editor, "web_request", url=url, method="POST", body=body)
+        assert site.visits[-1].headers["content-type"].startswith(kind)
     assert (await use(editor, "web_request", url=url, method="HEAD"))["text"] == ""
     made = await use(editor, "web_request", url=site.add("/png", Sent(b"\0\1", "image/png", 201)), method="POST")
     assert (made["status"], made["note"]) == (201, "The reply's 2 bytes cannot be shown as text.")
