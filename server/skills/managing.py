@@ -63,8 +63,10 @@ class Managing:
         skill = await self.keeper.target(call.caller, document.parse(files[MAIN], "").name, in_home=True)
         if not is_approved and (skill.digest or skill.status == "broken" or skill.key in self.library.versions.latest):
             return {"status": "known"}
-        change = Change(files, "owner", "trusted", call.store.mask(f"It came from {source}."))
         text = b"\n".join(files.values()).decode(errors="replace")
+        before = await asyncio.to_thread(folder.read, skill.folder)
+        files |= {name: data for name, data in before.items() if folder.holds_keys(name)}  # an update keeps the owner's
+        change = Change(files, "owner", "trusted", call.store.mask(f"It came from {source}."))
         if not is_approved and (line := await asyncio.to_thread(sources.installer_in, text)):
             change = Change(files, "owner", "draft", f"{change.reason} It runs what it downloads: `{line[:80]}`.")
         await self.keeper.change(skill, change)

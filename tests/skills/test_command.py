@@ -34,6 +34,12 @@ def test_install_shows_first_and_keeps_the_good_ones(herma, tmp_path, kind):
     assert validate(herma.home / f"skills/from-{kind}") == []
 
 
+def test_an_update_keeps_the_owners_keys(herma, tmp_path):
+    installed = put_skill(herma.home / "skills", "post-it", _env="KEY=mine", old_txt="")
+    herma.run("skills", "install", put_skill(tmp_path, "post-it", _env="KEY="), "--yes")
+    assert (installed / ".env").read_text() == "KEY=mine" and not (installed / "old.txt").exists()
+
+
 def test_a_person_is_asked_in_a_terminal(herma, tmp_path):
     source = put_skill(tmp_path, "asked-for", body="Read me first.")
     for answer, is_installed in (("", False), ("y", True)):
