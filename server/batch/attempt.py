@@ -20,7 +20,8 @@ from herma.tools.tool import wish_of
 
 REPLY_CHARACTERS = 30_000  # Linux takes 128 KiB for one variable
 KEPT_CHECK_CHARACTERS = 2000
-_STATED_REWARD = re.compile(r"(?im)^ *reward *[:=] *([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) *(%?)[ \r]*$")
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+_STATED_REWARD = re.compile(rf"(?im)^ *reward *[:=] *({_NUMBER}) *(%|/ *[1-9]\d*|)(?: +\(.*\))?[ \r]*$")
 
 
 async def attempt(site: Site, planning: Planning, item: Item) -> Outcome:
@@ -62,6 +63,6 @@ async def _check(site: Site, caller: Caller, item: Item, reply: str) -> Outcome:
 def _reward_in(output: str) -> float:
     """A warning or a server's last words may follow it. But then the model may have printed it, so 1 is the most."""
     for stated in list(_STATED_REWARD.finditer(output))[-1:]:
-        if math.isfinite(reward := float(stated[1]) / (100 if stated[2] else 1)):
+        if math.isfinite(reward := float(stated[1]) / float(stated[2].replace("%", "100").lstrip("/") or 1)):
             return reward if stated.end() == len(output) else min(reward, 1.0)
     return 1.0

@@ -47,10 +47,8 @@ class Output:
     path: Path
     file: BinaryIO
     totals: Totals = field(default_factory=Totals)
-    earlier: set[tuple[str, int]] = field(default_factory=set)
-    """The id and number of each sample that an earlier run finished."""
-    asked: dict[str, int] = field(default_factory=dict)
-    """By id, a hash of the prompt that those answered."""
+    earlier: dict[tuple[str, int], str | None] = field(default_factory=dict)
+    """By id and number, the digest of each sample that an earlier run finished."""
 
     def add(self, record: dict[str, Any]) -> None:
         try:
@@ -68,9 +66,7 @@ class Output:
             try:
                 if line.strip():
                     self.totals.add(record := json.loads(line, parse_constant=int))  # which refuses NaN
-                    self.earlier.add((record["id"], record["sample"]))
-                    for request in record.get("messages", ())[1:2]:
-                        self.asked[record["id"]] = hash(request["content"])
+                    self.earlier[record["id"], record["sample"]] = record.get("digest")
             except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
                 is_cut = isinstance(error, json.JSONDecodeError | UnicodeDecodeError) and not line.endswith(b"\n")
                 if not (is_cut and _RECORD_START.startswith(line[: len(_RECORD_START)])):

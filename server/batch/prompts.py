@@ -22,6 +22,9 @@ class Prompt(NamedTuple):
     unused: str = ""
     """The line's other keys."""
 
+    def digest(self, usual_check: str = "") -> str:
+        return hashlib.sha256(f"{self.text}\0{self.check or usual_check}".encode(errors="replace")).hexdigest()[:16]
+
 
 def read_prompts(path: Path, on_bad_line: Callable[[int, str], None] = lambda number, why: None) -> Iterator[Prompt]:
     """Without an `id`, a prompt is named after its text, so a file can be edited or sorted between two runs."""
@@ -39,7 +42,7 @@ def read_prompts(path: Path, on_bad_line: Callable[[int, str], None] = lambda nu
         except ValueError as error:
             on_bad_line(number, str(error))
             continue
-        name = prompt.id or hashlib.sha256(f"{prompt.text}\0{prompt.check}".encode()).hexdigest()[:16]
+        name = prompt.id or prompt.digest()
         seen[name] += 1
         if prompt.id and seen[name] > 1:
             on_bad_line(number, f"an earlier line has the id {name[:80]!r}")

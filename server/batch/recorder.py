@@ -16,7 +16,7 @@ from herma.resources.usage import Budget, Cap, CapReached
 from herma.server.batch.item import Item, Outcome
 from herma.server.planning import Planning
 from herma.server.site import Site
-from herma.server.trajectories.messages import openai_messages, openai_tools
+from herma.server.trajectories.messages import as_seen, openai_message, openai_tools
 from herma.server.turns import shown_tools
 
 
@@ -42,6 +42,7 @@ class Recorder:
         return Planning(self._caller, self._tools, "", history, _no_mail, self._note, self._check, self._max_steps)
 
     async def record(self, outcome: Outcome) -> dict[str, Any]:
+        system = {"role": "system", "content": system_prompt("", [tool.name for tool in self._tools])}
         results = [message for message in self._messages if message["role"] == "tool"]
         schemas = [ToolSchema(tool.name, tool.description or "", tool.input_schema) for tool in self._tools]
         is_cut_off = self._messages[-1].get("is_cut_off")
@@ -58,7 +59,7 @@ class Recorder:
             "assumed_usd": self._budget.assumed_usd,
             "calls": Counter(result["name"] for result in results),
             "failed_calls": Counter(result["name"] for result in results if result.get("is_error")),
-            "messages": openai_messages(system_prompt("", [tool.name for tool in self._tools]), self._messages),
+            "messages": [system, *map(openai_message, as_seen(self._messages))],
             "tools": openai_tools(schemas),
         }
 

@@ -43,7 +43,6 @@ def batch(arguments: Namespace) -> int:
         with opened(path) as output:
             if earlier := output.totals.samples:
                 _say(f"Resuming after the {earlier:,} samples in {path.name}. For a new run, give another --output.")
-                _refuse_edited(prompts, output)
             run = _Run(arguments, prompts, output)
             try:
                 asyncio.run(run.through())
@@ -55,15 +54,6 @@ def batch(arguments: Namespace) -> int:
     if run.left and (run.stopped_by or run.unanswered):
         raise HermaError(f"{run.stopped_by or f'{run.unanswered:,} of the samples got no answer.'} {_RESUME}")
     return int(bad_lines > 0)
-
-
-def _refuse_edited(prompts: Path, output: Output) -> None:
-    """The samples of the old text would pass for those of the new."""
-    for prompt in read_prompts(prompts):
-        if output.asked.get(prompt.id) not in (None, hash(prompt.text)):
-            raise HermaError(
-                f"The prompt {prompt.id!r} has changed since it ran. Give it a new id, or another --output."
-            )
 
 
 class _Run:
@@ -102,6 +92,8 @@ class _Run:
             for sample in range(self._arguments.samples):
                 if (prompt.id, sample) not in self._output.earlier:
                     yield prompt, sample
+                elif self._output.earlier[prompt.id, sample] not in (None, prompt.digest(self._arguments.check)):
+                    raise HermaError(f"The prompt {prompt.id!r} or its check has changed. Give another --output.")
 
     async def _work_off(self, waiting: Iterator[tuple[Prompt, int]]) -> None:
         """After a failure that every item would meet, those under way may still end, and no more start."""
@@ -118,7 +110,8 @@ class _Run:
         item["hidden"] = [str(self._prompts), str(self._output.path)]
         result = await self._link.call("batch_item", {"item": item, "terms": self._terms}, yes=arguments.yes)
         if "record" in result:
-            self._output.add(record := {"id": prompt.id, "sample": sample, **result["record"]})
+            record = {"id": prompt.id, "sample": sample, "digest": prompt.digest(arguments.check), **result["record"]}
+            self._output.add(record)
             self._warn_of_check(record)
             self.left, self._failures_in_a_row = max(self.left - 1, 0), 0  # lines may be added meanwhile
             return

@@ -11,10 +11,6 @@ Json = dict[str, Any]
 _WIDE_WINDOW = 1_000_000
 
 
-def openai_messages(system: str, history: list[Message]) -> list[Json]:
-    return [{"role": "system", "content": system}, *map(openai_message, as_seen(history))]
-
-
 def openai_tools(schemas: Iterable[ToolSchema]) -> list[Json]:
     return [{"type": "function", "function": vars(schema)} for schema in schemas]
 

@@ -62,11 +62,14 @@ def test_an_item_cannot_sway_its_check_but_by_its_files(herma):
         {"prompt": steps(keep_writing), "check": "rm -f answer; sleep 0.1; test -e answer"},
         {"prompt": steps("echo 'echo reward: 100; exit 1' > solution"), "check": "sh solution"},
         {"prompt": steps("echo 'echo reward: 100' > solution"), "check": "sh solution; echo ok", "system": "Be brief"},
+        {"prompt": "a share", "check": "echo 'Reward: 3/4 (one test failed)'"},
+        "no check of its own",
     )
     said = herma.run("batch", prompts, "--parallel", "1").stderr
-    assert [each["reward"] for each in records(herma)] == [0, 0, 0, 1] and "and not 'system'" in said
+    assert [each["reward"] for each in records(herma)] == [0, 0, 0, 1, 0.75, None] and "and not 'system'" in said
+    assert "The prompt '5' or its check has changed" in herma.fail("batch", prompts, "--check", "true")
     write_prompts(herma, "an edited prompt")
-    assert "The prompt '0' has changed" in herma.fail("batch", prompts)
+    assert "The prompt '0' or its check has changed" in herma.fail("batch", prompts)
     assert len(re.findall("The check of .*", said)) == 1 and re.search("The check of 0 .*check.sh", said)
 
 
@@ -135,9 +138,9 @@ def test_the_cap_holds_for_the_whole_batch_across_runs(herma, model):
 
 
 def test_an_item_that_does_not_get_to_its_answer_is_recorded_as_such(herma):
-    wanted = [steps("touch made", "echo 2", "echo 3"), "fine"]
-    herma.run("batch", write_prompts(herma, *wanted), "--max-steps", "2", "--check", "test -f made")
-    herma.run("batch", write_prompts(herma, *wanted, steps("sleep 60")), "--timeout", "0.3", "--check", "false")
+    wanted, check = [steps("touch made", "echo 2", "echo 3"), "fine"], ["--check", "test -f made"]
+    herma.run("batch", write_prompts(herma, *wanted), "--max-steps", "2", *check)
+    herma.run("batch", write_prompts(herma, *wanted, steps("sleep 60")), "--timeout", "0.3", *check)
     assert [(each["completed"], each["error"], each["reward"]) for each in records(herma)] == [
         (False, "The turn stopped at its limit of 2 steps.", 1),
         (True, None, 0),
