@@ -49,7 +49,7 @@ class Keeper:
             if not (current and current.digest):
                 if current and change.author == "review":
                     change = replace(change, status="draft", reason=f"It was removed before, {HELD} {change.reason}")
-                await self._apply(skill, change, current and current.id)
+                await self._apply(skill, change, _id_of(current))
                 return Kept(skill.name, change.status, change.reason, "new")
             if self._is_owners(current):
                 status, why = "proposed", "only the owner changes this skill"
@@ -66,7 +66,7 @@ class Keeper:
     async def change(self, skill: Skill, change: Change) -> None:
         async with self._changing:
             current = await self._current(skill)
-            await self._apply(skill, change, current and current.id)
+            await self._apply(skill, change, _id_of(current))
 
     async def remove(self, skill: Skill, *, erase: bool = False) -> None:
         """Outside Herma's home there is only the history to erase."""
@@ -108,7 +108,7 @@ class Keeper:
                 raise HermaError(f"{skill.name} has changed since it was shown. Review it again.")
             current = await self._current(skill)
             reason = f"You accepted it. {proposal.reason}" if proposal else "You accepted it."
-            await self._apply(skill, Change(files, "owner", "trusted", reason), current and current.id)
+            await self._apply(skill, Change(files, "owner", "trusted", reason), _id_of(current))
             await self._versions.drop_proposal(skill.key)
 
     async def retire(self, skill: Skill, reason: str) -> bool:
@@ -168,7 +168,7 @@ class Keeper:
         change = Change(files, "owner", "trusted", _BY_HAND if files else "You deleted it.")
         if latest and latest.digest == skill.digest and not skill.is_offered:
             change = replace(change, status=latest.status, reason=latest.reason)  # only other files have changed
-        return await self._versions.add(skill.key, change, latest and latest.id)
+        return await self._versions.add(skill.key, change, _id_of(latest))
 
     async def _apply(self, skill: Skill, change: Change, parent: int | None) -> None:
         if not change.files and (jobs := await self._jobs_using(skill.name)):
@@ -179,6 +179,10 @@ class Keeper:
             await asyncio.shield(asyncio.to_thread(folder.write, path, change.files, with_modes=True))
         else:
             await asyncio.shield(asyncio.to_thread(self._attic.put, path, skill.name, version.time))
+
+
+def _id_of(version: Version | None) -> int | None:
+    return version.id if version else None
 
 
 def _rises(old: Status, new: Status) -> bool:
