@@ -88,8 +88,7 @@ def key_variable(provider: str) -> str | None:
 
 
 def key_in_environment(provider: str) -> str:
-    variable = key_variable(provider)
-    return os.environ[variable].strip() if variable else ""
+    return os.environ[variable].strip() if (variable := key_variable(provider)) else ""
 
 
 def full_name(config: Config, name: str, where: str = "Nothing was changed") -> str:
@@ -99,12 +98,17 @@ def full_name(config: Config, name: str, where: str = "Nothing was changed") -> 
     return validate({"model": name}, where).model or name
 
 
+def typed_name(config: Config, name: str) -> str:
+    if name in (*KNOWN_PROVIDERS, *config.providers):
+        raise HermaError(f"{name} is a provider. Give PROVIDER/MODEL, or choose from the list in `herma model`.")
+    return full_name(config, name)
+
+
 def switch(home: Home, name: str) -> str:
     """Make `name` the model, if its provider is ready."""
     from herma.server.config_edit import change_settings
 
     config = Settings(home).current()
-    name = full_name(config, name)
-    endpoint(config, name)
+    endpoint(config, name := typed_name(config, name))
     change_settings(home, {("model",): name})
     return name

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from herma import HermaError
 from herma.clients.commands import Chat
@@ -14,8 +14,7 @@ from herma.clients.terminal.view import View
 LOOK_AGAIN_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class _Ending:
+class _Ending(NamedTuple):
     """With neither a reply nor an error, the turn was stopped."""
 
     reply: str | None = None

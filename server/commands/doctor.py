@@ -23,8 +23,7 @@ _UNSAVED_KEY = "Only `herma serve` gets {1}. Save it with `printenv {1} | herma 
 
 
 def doctor(arguments: Namespace) -> int:
-    home = Home()
-    has_failed = False
+    home, has_failed = Home(), False
     for check in (_config, _daemon, _search, _shell, _skills, _agents, _plugins, _jobs, _chats, _models, _editors):
         for verdict, line in _findings(check, home):
             has_failed |= verdict == FAIL

@@ -28,9 +28,7 @@ def model(arguments: Namespace) -> int:
     home = Home()
     config = Settings(home).current()
     if arguments.name:
-        if arguments.name in (*KNOWN_PROVIDERS, *config.providers):
-            raise HermaError(f"{arguments.name} is a provider. Give PROVIDER/MODEL, or choose in bare `herma model`.")
-        name = models.full_name(config, arguments.name)
+        name = models.typed_name(config, arguments.name)
         provider = name.partition("/")[0]
         entry = {"base_url": arguments.base_url} if arguments.base_url else {}
         _save(home, config, name, entry | _key_to_save(config, provider, entry))

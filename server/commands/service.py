@@ -167,7 +167,5 @@ def _after_reboot() -> str:
 
 def _lingers() -> bool:
     with suppress(HermaError):
-        return (
-            service.run("loginctl", "show-user", str(posix.user_id()), "--property=Linger", "--value").strip() == "yes"
-        )
+        return "yes" in service.run("loginctl", "show-user", str(posix.user_id()), "--property=Linger", "--value")
     return False

@@ -80,6 +80,8 @@ def test_model_and_usage(terminal, model):
     model.script(says("Hello."))
     terminal.send("/model nowhere/x")
     terminal.rests_after("The provider 'nowhere' is not known.")
+    terminal.send("/model ollama")
+    terminal.rests_after("ollama is a provider.")
     terminal.send("/model local/other\rhi")
     terminal.rests_after("Hello.")
     assert model.requests[0].body["model"] == "other"
