@@ -78,11 +78,10 @@ class _Run:
         room = await self._link.call("batch_room")
         if room["on_workers"]:
             _say("The items go to the workers, and wait while none is free.")
+        lanes = range(self._arguments.parallel or room["parallel"])
         waiting, showing = self._waiting(), asyncio.create_task(self._show_progress())
         try:
-            await asyncio.gather(
-                *(self._work_off(waiting) for _ in range(self._arguments.parallel or room["parallel"]))
-            )
+            await asyncio.gather(*(self._work_off(waiting, lane) for lane in lanes))
         finally:
             showing.cancel()
             _show("")
@@ -95,8 +94,9 @@ class _Run:
                 elif self._output.earlier[prompt.id, sample] not in (None, prompt.digest(self._arguments.check)):
                     raise HermaError(f"The prompt {prompt.id!r} or its check has changed. Give another --output.")
 
-    async def _work_off(self, waiting: Iterator[tuple[Prompt, int]]) -> None:
+    async def _work_off(self, waiting: Iterator[tuple[Prompt, int]], lane: int) -> None:
         """After a failure that every item would meet, those under way may still end, and no more start."""
+        await asyncio.sleep(lane * 0.005)  # hundreds of requests at once would hold the daemon up
         while not self.stopped_by and (due := next(waiting, None)):
             try:
                 await self._run(*due)
