@@ -1,7 +1,6 @@
 """Tools from other MCP servers and from Python packages. None of them can break the rest."""
 
 import asyncio
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from herma.server.config import leaves, validate
 from herma.server.config.plugins import PluginConfig
 from herma.server.feature import Feature
 from herma.server.site import Site
+from herma.tools.backends.base import digest
 from herma.tools.tool import Call, Tool, unlisted
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Plugins(Feature):
                     continue
                 if rows:  # also under other settings, so that a call waits for the start, or hears why it failed
                     self._offer(name, list(map(types.Tool.model_validate, json.loads(rows[0][0]))))
-                if not rows or rows[0][1] != _digest(wanted[name]):
+                if not rows or rows[0][1] != digest(wanted[name]):
                     connection.start()
 
     async def close(self) -> None:
@@ -135,7 +135,7 @@ class Plugins(Feature):
 
     async def _keep(self, name: str, config: PluginConfig, listed: list[types.Tool]) -> None:
         tools = json.dumps([tool.model_dump(mode="json", by_alias=True, exclude_none=True) for tool in listed])
-        await self._store.database.execute("REPLACE INTO plugin_tools VALUES (?, ?, ?)", name, _digest(config), tools)
+        await self._store.database.execute("REPLACE INTO plugin_tools VALUES (?, ?, ?)", name, digest(config), tools)
         if (connection := self._connections.get(name)) and connection.config == config:
             self._offer(name, listed)
 
@@ -151,7 +151,3 @@ class Plugins(Feature):
 
         self._tools[name] = mount(name, partial(self._current, name), listed)
         self._site.door.mount([tool for tools in self._tools.values() for tool in tools])
-
-
-def _digest(config: PluginConfig) -> str:
-    return hashlib.sha256(json.dumps(config.model_dump(), sort_keys=True).encode()).hexdigest()
