@@ -22,10 +22,11 @@ _MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (code
 # As in browsers, these names stand for their larger successors.
 _WIDER = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
 # Line numbers, and what is drawn beside its own text for screen readers, as a formula is, or a price without its point.
-_NOISE = """//pre//span[re:test(@class, '(^| )(linenos?|ln|line-number)( |$)')]
-    | //span[@aria-hidden = 'true'][re:test(preceding-sibling::*[1]/@class, 'mathml|offscreen')]"""
+_NOISE = """//span[(@class and ancestor::pre and re:test(@class, '(^| )(linenos?|ln|line-number)( |$)'))
+    or (@aria-hidden = 'true' and re:test(preceding-sibling::*[1]/@class, 'mathml|offscreen'))]"""
 _STRUCK = "//span[contains(@style, 'line-through') or contains(concat(' ', @class, ' '), ' line-through ')]"
-_ICONS = "//svg[@aria-label or title][not(@aria-hidden = 'true')] | //td//i[not(node())]"  # such as "Included"
+# Such as a table's "Included". With `|` or a second `//`, a path would take quadratic time.
+_ICONS = "//*[self::svg[@aria-label or title][not(@aria-hidden = 'true')] or self::i[not(node()) and ancestor::td]]"
 # lxml parses these, written out or by number, and then refuses to move the text that holds them.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _NUMBERED = re.compile(r"(?i)&#(?:0*+([0-9]{1,5}+)|x0*+([0-9a-f]{1,4}+));?")

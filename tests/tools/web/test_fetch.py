@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from herma.tools.kept import SEARCHED_AT_ONCE, Text
 from herma.tools.web.markdown import readable
 from support.documents import SAMPLES
-from support.herma import refusal, remote, until, use
+from support.herma import linear, refusal, remote, until, use
 from support.model import calls, says
 from support.site import Sent, as_json, redirect
 
@@ -77,6 +77,13 @@ async def test_an_article_keeps_its_links_code_and_tables(editor, site):
 )
 def test_a_page_that_is_no_article_is_not_lost(page, kept):
     assert kept in markdown_of(page)[0]
+
+
+@linear
+def test_a_long_table_of_icons_is_read():
+    assert markdown_of("<table>" + "<tr><td>a<td><i class=no></i><td><svg aria-label=Y></svg>" * 60_000)[0].endswith(
+        "Y |"
+    )
 
 
 def test_an_article_keeps_all_but_its_boxes_of_links():
