@@ -18,8 +18,7 @@ from herma.clients.terminal.text import harmless
 SHORT_BLOCK_CHARACTERS = 2000
 PREVIEW_LINES = 40
 WIDEST_CODE = 2000
-# Rich would show no HTML, such as the end of List<String>, no link definition and no picture's address. The backslashes
-# of a path or a pattern would go too, and &amp; would be shown as &.
+# Rich would lose HTML, as in List<String>, link definitions, pictures' addresses, backslashes and the rest of &amp;.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 _PARSER.disable(["reference", "image", "escape", "entity"])
 _OUTLINER = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["reference", "inline"])
