@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
+from itertools import takewhile
 from typing import Literal
 from urllib.parse import quote
 
@@ -37,9 +38,6 @@ class Chat:
     """The last message, if sending it failed with no sign that it arrived."""
     speaks: bool = False
     """Whether replies also come as voice memos."""
-
-    async def recent(self) -> list[Json]:
-        return [each for each in await self.link.read("herma://conversations") if each["source"] != "cron"]
 
     async def transcript(self, conversation: str) -> list[Json]:
         return list(await self.link.read(f"herma://conversations/{quote(conversation, safe='')}"))
@@ -90,7 +88,7 @@ async def new(chat: Chat, argument: str) -> Outcome:
 
 
 async def resume(chat: Chat, wanted: str) -> Outcome:
-    recent = await chat.recent()
+    recent = await chat.link.read("herma://conversations")
     if not wanted:
         rows = [[each["id"], _when(each["updated"]), each["title"][:48]] for each in recent[:LISTED_CONVERSATIONS]]
         if not rows:
@@ -106,21 +104,25 @@ async def resume(chat: Chat, wanted: str) -> Outcome:
 
 
 async def resume_at_start(chat: Chat, wanted: str) -> Outcome:
-    """Like /resume, but with no id it takes the last conversation."""
-    return await resume(chat, wanted or next((each["id"] for each in await chat.recent()), ""))
+    """Like /resume, but with no id it takes the last conversation that was not captured from an editor."""
+    recent = await chat.link.read("herma://conversations")
+    own = (each["id"] for each in recent if each["source"] not in ("claude-code", "codex"))
+    return await resume(chat, wanted or next(own, ""))
 
 
 async def retry(chat: Chat, argument: str) -> Outcome:
     """A turn that broke off after its tools had run goes on, since starting it again would repeat them."""
-    with suppress(HermaError):  # the conversation was never made, or cannot be read
-        if not chat.unconfirmed and (await chat.transcript(chat.conversation))[-1]["role"] == "tool":
-            return Outcome(send=GO_ON)
-    return Outcome(send=await _take_back(chat))
+    steps = list(takewhile(lambda each: each["role"] != "user", await _newest_first(chat)))
+    has_run_tools = not chat.unconfirmed and any(each["role"] == "tool" for each in steps)
+    return Outcome(send=GO_ON if has_run_tools and not _is_answer(steps[0]) else await _take_back(chat))
+
+
+def _is_answer(message: Json) -> bool:
+    return not (message["role"] == "tool" or message.get("has_calls") or message["text"].endswith("[stopped here]"))
 
 
 async def undo(chat: Chat, argument: str) -> Outcome:
-    message = await _take_back(chat)
-    return Outcome("Took back your last message. What its tools did stays done.", draft=message)
+    return Outcome("Took back your last message. What its tools did stays done.", draft=await _take_back(chat))
 
 
 async def rollback(chat: Chat, argument: str) -> Outcome:
@@ -131,19 +133,17 @@ async def rollback(chat: Chat, argument: str) -> Outcome:
 
 async def _take_back(chat: Chat) -> str:
     # Undoing a message that never arrived would take back the one before it.
-    if (message := chat.unconfirmed) and not await _ends_with(chat, message):
-        chat.unconfirmed = ""
-        return message
-    undone = await chat.link.call("conversation_undo", {"conversation": chat.conversation})
+    message, last = chat.unconfirmed, (await _newest_first(chat))[:1]
+    if not message or any((each["role"], each["text"]) == ("user", message) for each in last):
+        message = (await chat.link.call("conversation_undo", {"conversation": chat.conversation}))["message"]
     chat.unconfirmed = ""
-    return str(undone["message"])
+    return message
 
 
-async def _ends_with(chat: Chat, message: str) -> bool:
+async def _newest_first(chat: Chat) -> list[Json]:
     with suppress(HermaError):  # the conversation was never made, or cannot be read
-        last = (await chat.transcript(chat.conversation))[-1]
-        return (last["role"], last["text"]) == ("user", message)
-    return False
+        return (await chat.transcript(chat.conversation))[::-1]
+    return []
 
 
 async def model(chat: Chat, name: str) -> Outcome:

@@ -157,7 +157,7 @@ class Conversations:
     async def recent(self, caller: Caller, limit: int = 50) -> list[dict[str, str]]:
         """The latest conversations in which someone wrote."""
         rows = await self._database.rows(
-            "SELECT * FROM conversations WHERE space = ? AND title != '' AND source != 'subagent'"
+            "SELECT * FROM conversations WHERE space = ? AND title != '' AND source NOT IN ('subagent', 'cron')"
             " ORDER BY updated DESC LIMIT ?",
             caller.space,
             limit,
@@ -168,10 +168,11 @@ class Conversations:
             for row in rows
         ]
 
-    async def transcript(self, caller: Caller, name: str, limit: int = 200) -> list[dict[str, str]]:
+    async def transcript(self, caller: Caller, name: str, limit: int = 200) -> list[Message]:
         """The last messages of a conversation, oldest first."""
         rows = await self._database.rows(
-            "SELECT e.* FROM entries e JOIN conversations c ON c.id = e.conversation WHERE c.space = ? AND c.name = ?"
+            "SELECT e.*, json_type(extra, '$.tool_calls') AS calls FROM entries e"
+            " JOIN conversations c ON c.id = e.conversation WHERE c.space = ? AND c.name = ?"
             " AND NOT undone AND role != 'summary' AND (text != '' OR action != '') ORDER BY e.id DESC LIMIT ?",
             caller.space,
             name,
@@ -185,6 +186,7 @@ class Conversations:
                 "role": row["role"],
                 "time": iso_time(row["time"]),
                 "text": entries.full_text(row),
+                **({"has_calls": True} if row["calls"] else {}),
             }
             for row in reversed(rows)
         ]

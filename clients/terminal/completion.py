@@ -35,6 +35,6 @@ class CommandCompleter(Completer):
                         yield Completion(f"@{each['handle']} ", -len(command), display_meta=one_line(each["role"]))
         if command == "/resume" and space:
             with suppress(HermaError):  # the command itself will say what is wrong
-                for each in await self._chat.recent():
+                for each in await self._chat.link.read("herma://conversations"):
                     if each["id"].startswith(begun):
                         yield Completion(each["id"], -len(begun), one_line(each["id"]), one_line(each["title"]))

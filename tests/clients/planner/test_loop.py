@@ -232,6 +232,33 @@ def test_retry_goes_on_from_the_last_step_of_a_broken_turn(herma, model):
     assert roles(model.requests[2]) == ["user", "assistant", "tool", "user"]
 
 
+@pytest.mark.parametrize("ending", ["call", "words", "answer"])
+def test_retry_repeats_a_turns_tools_only_if_it_had_answered(herma, model, ending):
+    gate, sleep = Gate(), runs("touch begun; exec sleep 60")
+    sleep.parts.insert(0, delta(content="Now the slow part."))
+    last = {"call": sleep, "words": stream(delta(content="Half"), gate), "answer": says("Done.")}[ending]
+    model.script(runs("echo once"), last, says("finished"))
+    with herma.start("ask", "--yes", "--conversation", name := f"ends-in-{ending}", "go") as asking:
+        wait_until(lambda: (herma.project / "begun").exists() or gate.reached.is_set() or asking.poll() is not None)
+        herma.call("conversation_stop", conversation=name)
+        asking.communicate(timeout=20)
+    gate.opened.set()
+    herma.run("--resume", name, input="/retry\n")
+    assert ("tool" in roles(model.requests[2])) == (ending != "answer")
+
+
+def test_resume_passes_over_jobs_and_captured_sessions(herma, model):
+    model.script(says("ok"))
+    herma.ask("--conversation", "my-own", "go")
+    sources = ["claude-code", "codex", *["cron"] * 60]
+    lines = [{"conversation": f"other-{at}", "source": each, "text": "hi"} for at, each in enumerate(sources)]
+    (file := herma.project / "others.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    herma.run("import", "jsonl", file)
+    model.script(says("ok"))
+    herma.run("--resume", input="more\n")
+    assert model.requests[1].messages[1]["content"].startswith("go")
+
+
 def test_ask_says_when_it_leaves_piped_input_unread(herma, model):
     model.script(says("ok"))
     assert "Put -" in herma.run("ask", "Explain", input="a log line").stderr
