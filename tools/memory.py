@@ -86,6 +86,8 @@ async def memory_search(
     found: Found = {"hits": await call.store.memory.search(query, scope, limit, now)}
     if source := next((hit["relays"] for hit in found["hits"] if "relays" in hit), ""):
         found["outside"] = source
+    if project and not found["hits"]:
+        found["note"] = f"Only what was done in {scope.project} was searched. Leave `project` out to search it all."
     if call.store.indexer.is_rebuilding_words:
         found["note"] = "The index is being rebuilt, so older entries may be missing."
     if answer and found["hits"]:
