@@ -1,6 +1,7 @@
 """The `task` tool: one way to follow or end anything that takes long."""
 
 import asyncio
+import json
 import time
 from typing import Annotated, Literal, NotRequired
 
@@ -12,7 +13,7 @@ from herma.resources.approvals import Question
 from herma.resources.output import read_page
 from herma.resources.rules import Rule
 from herma.resources.tasks import KEPT_OUTPUT_DAYS, SCOPE_OF_KIND, State, Task, Tasks
-from herma.tools.tool import ANY_LENGTH, Arguments, Call, Tool, about, unlisted
+from herma.tools.tool import ANY_LENGTH, Arguments, Call, Picture, Tool, about, unlisted
 
 
 class Status(TypedDict):
@@ -23,6 +24,7 @@ class Status(TypedDict):
     note: NotRequired[str]
     outside: NotRequired[str]
     from_memory: NotRequired[bool]
+    _pictures: NotRequired[list[Picture]]
 
 
 class Unfinished(TypedDict, total=False):
@@ -72,6 +74,8 @@ async def task(
         status["outside"] = found.outside
     if found.from_memory:
         status["from_memory"] = True
+    if found.kind == "plugin" and offset <= 0 and (pictures := call.store.tasks.output_path(found)).exists():
+        status["_pictures"] = json.loads(await asyncio.to_thread(pictures.read_bytes))
     if status["state"] not in ("running", "waiting"):
         await call.store.notices.seen(call.caller, found)
     return status

@@ -1,14 +1,17 @@
 """A plugin's tool as one of Herma's own, under the same policy."""
 
+import asyncio
 import json
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from mcp import types
 
 from herma.resources.approvals import Question
+from herma.resources.disk import replace_file
 from herma.resources.rules import Rule
 from herma.resources.tasks import Task
 from herma.server.plugins.connection import Connection
@@ -17,6 +20,7 @@ from herma.tools.tasks import wait_for
 from herma.tools.tool import OUTSIDE, PICTURES, Arguments, Call, Picture, Tool, start_of
 
 MAX_DESCRIPTION_CHARACTERS, MAX_RESULT_CHARACTERS = 1500, 2_000_000
+COMPARED_VALUES = 100
 Connect = Callable[[], Awaitable[Connection]]
 
 
@@ -53,6 +57,8 @@ def _mounted(plugin: str, connect: Connect, listed: types.Tool, name: str) -> To
             task.note = "The plugin reports an error." if result.is_error else ""
             images = [part for part in result.content if isinstance(part, types.ImageContent)]
             pictures.extend({"mime": image.mime_type, "data": image.data} for image in images)
+            if pictures and task.is_stored:  # the call has returned, so `task` must bring them
+                await asyncio.to_thread(replace_file, call.store.tasks.output_path(task), json.dumps(pictures).encode())
             task.is_stored |= len(task.output) > call.caller.page_bytes
 
         task = call.store.tasks.start(call.caller, "plugin", name, work)
@@ -93,6 +99,18 @@ def _text_of(result: types.CallToolResult) -> str:
             parts.append(f"{part.name}: {part.uri}")
         elif isinstance(part, types.AudioContent):
             parts.append("[A sound is left out.]")
-    if not parts and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    return "\n".join(parts)
+    text, data = "\n".join(parts), result.structured_content
+    values = islice(_values_in(data), COMPARED_VALUES)
+    # A server should give its data as text too, but some only sum it up there.
+    is_prose = all(part.type == "text" for part in result.content) and not text.startswith(("{", "["))
+    if data is not None and is_prose and not (text and all(value in text for value in values)):
+        return "\n".join([*parts, json.dumps(data, ensure_ascii=False)])
+    return text
+
+
+def _values_in(data: object) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for each in data.values() if isinstance(data, dict) else data:
+            yield from _values_in(each)
+    elif type(data) in (str, int, float):
+        yield str(data)

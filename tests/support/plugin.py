@@ -7,7 +7,7 @@ import sys
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Image
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 READS = ToolAnnotations(read_only_hint=True)
 THINGS = """invoice customer ticket playlist recipe meeting contact shipment photo note
@@ -54,6 +54,8 @@ async def place_order(item: str, backend: str = "", seconds: float = 0):
         os._exit(3)
     if item == "unicorn":
         raise ToolError("out of stock")
+    if item == "cake":
+        return CallToolResult(content=[TextContent(text="Ordered.")], structured_content={"orders": [{"id": 7041}]})
     return Image(item) if item.endswith(".png") else f"ordered {item}{backend}"
 
 

@@ -64,6 +64,7 @@ async def test_an_editor_calls_them_and_its_list_stays_the_same(shop):
         assert (await use(editor, "tool_call", name="shop__place_order", arguments={"item": "tea"}))[
             "text"
         ] == "ordered tea"
+        assert (await use(editor, "shop__place_order", item="cake"))["text"] == 'Ordered.\n{"orders": [{"id": 7041}]}'
         assert "out of stock" in await refusal(editor, "shop__place_order", item="unicorn")
         assert (await editor.call_tool("shop__place_order", {"item": str(picture)})).content[1].type == "image"
         long = await use(editor, "shop__say", text="abcd", times=2500)
@@ -112,8 +113,12 @@ def test_a_result_and_a_log_are_bounded(shop):
     wait_until(lambda: log.stat().st_size < 2**20)
 
 
-def test_a_slow_call_becomes_a_task(herma, model):
+async def test_a_slow_call_becomes_a_task(herma, model):
     herma.use_model(model, rest=mounted("many") + "[limits]\ncall_seconds = 0.2")
     herma.run("plugin", "list", "--check")
-    task = herma.call("shop__place_order", item="tea", seconds=2)["task"]
+    Image.new("RGB", (8, 8)).save(picture := herma.project / "cake.png")
+    task, drawing = (herma.call("shop__place_order", item=each, seconds=2)["task"] for each in ("tea", str(picture)))
     wait_until(lambda: herma.call("task", id=task, action="wait")["output"] == "ordered tea")
+    wait_until(lambda: herma.call("task", id=drawing, action="wait")["state"] == "done")
+    async with herma.editor() as editor:
+        assert (await editor.call_tool("task", {"id": drawing})).content[1].type == "image"
