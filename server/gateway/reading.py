@@ -2,23 +2,20 @@
 
 import asyncio
 import base64
-import itertools
-import re
-import unicodedata
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from herma import HermaError
 from herma.clients.bridges.adapter import MAX_CHARACTERS, Attachment, Incoming
 from herma.resources.caller import Caller
+from herma.resources.received import safe_name, save_new
 from herma.server.caps import budget_for
 from herma.server.config import Settings
 from herma.server.gateway.board import Board
 from herma.server.media import Media
 from herma.tools.tool import USUAL, Picture
 
-NAME_BYTES = 100
 _NOUNS = {"picture": "picture", "voice": "voice memo", "document": "file"}
 
 
@@ -77,7 +74,8 @@ class Reader:
         if attachment.kind == "picture":
             reading.pictures.append({"mime": attachment.mime or "image/jpeg", "data": base64.b64encode(data).decode()})
             return "(A picture.)"
-        path = await asyncio.to_thread(_keep, caller.project / "received", safe_name(attachment.name), data)
+        folder, name = caller.project / "received", safe_name(attachment.name)
+        path = await asyncio.to_thread(save_new, io.BytesIO(data), folder, name)
         reading.has_file = True
         return f"(A file of {len(data):,} bytes, saved as {path})"
 
@@ -91,27 +89,3 @@ def _framed(message: Incoming, lines: list[str]) -> list[str]:
     if message.is_group:
         lines.append(f"(Written in a group, by {' '.join(message.name.split())[:60] or message.sender}.)")
     return lines
-
-
-def safe_name(name: str) -> str:
-    """With no folder, nothing hidden, and nothing that a shell would act on."""
-    base = unicodedata.normalize("NFC", re.split(r"[/\\]", name)[-1])
-    plain = "".join(each if each in ".-" or unicodedata.category(each)[0] in "LMN" else "_" for each in base)
-    stem, dot, suffix = re.sub("_+", "_", plain).strip("._-").rpartition(".")
-    if not dot:
-        stem, suffix = suffix, ""
-    return f"{stem.encode()[:NAME_BYTES].decode(errors='ignore') or 'file'}{dot}{suffix[:12]}"
-
-
-def _keep(folder: Path, name: str, data: bytes) -> Path:
-    """It replaces nothing, and follows no link that a sandboxed command has left there."""
-    folder.mkdir(exist_ok=True)
-    if folder.is_symlink():
-        raise HermaError(f"{folder} is a link")
-    for number in itertools.count(1):
-        path = folder / name if number == 1 else (folder / name).with_stem(f"{Path(name).stem}-{number}")
-        if not path.is_symlink() and not path.exists():
-            break
-    with path.open("xb") as file:
-        file.write(data)
-    return path

@@ -18,6 +18,7 @@ from herma.skills.shelf import Shelf
 
 MAX_UNPACKED_BYTES, MAX_MEMBERS = 2**28, 20_000
 CLONE_SECONDS = 300
+_HIDDEN_PLACES = (".agents/skills", ".claude/skills", "skills/.curated", "skills/.experimental", "skills/.system")
 _GIT_URL = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+")
 _PAGE_OF_A_FOLDER = re.compile(r"(https://github\.com/[^/]+/[^/]+)/(?:tree|blob)/([^/]+)/?(.*?)(?:/?SKILL\.md)?")
 
@@ -41,13 +42,16 @@ def skills_in(root: Path, only: Sequence[str] = ()) -> dict[str, Files]:
     """As the validator wants them. A broken one is reported, and the rest are kept."""
     found: dict[str, Files] = {}
     only = list(map(slug, only))
-    shelves = [Shelf(root / place, "listed") for place in ("", ".agents/skills", ".claude/skills")]
+    shelves = [Shelf(root / place, "listed") for place in ("", *_HIDDEN_PLACES)]
     for skill in (skill for shelf in shelves for skill in shelf.skills().values()):
         try:
             if skill.status == "broken":
                 raise HermaError(skill.reason)
             if (not only or skill.name in only) and skill.name not in found:
-                found[skill.name] = folder.conforming(skill.folder)
+                files = found[skill.name] = folder.conforming(skill.folder)
+                for link in (path.relative_to(skill.folder) for path in skill.folder.rglob("*") if path.is_symlink()):
+                    if link.as_posix() not in files and set(link.parts).isdisjoint(folder.LITTER):
+                        print(f"{skill.name} comes without {str(link)!r}, which is a link.", file=sys.stderr)
         except HermaError as error:
             print(f"Skipped {skill.name}: {error}", file=sys.stderr)
     for gap in (gap for shelf in shelves for gap in shelf.gaps):

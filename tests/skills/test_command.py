@@ -34,6 +34,11 @@ def test_install_shows_first_and_keeps_the_good_ones(herma, tmp_path, kind):
     assert validate(herma.home / f"skills/from-{kind}") == []
 
 
+def test_a_repositorys_curated_skills_are_found_and_their_lost_links_named(herma, tmp_path):
+    (put_skill(tmp_path / "skills/.curated", "linking") / "lib").symlink_to(tmp_path / "project")
+    assert "linking comes without 'lib'" in herma.run("skills", "install", tmp_path, "--yes").stderr
+
+
 def test_an_update_keeps_the_owners_keys(herma, tmp_path):
     installed = put_skill(herma.home / "skills", "post-it", _env="KEY=mine", old_txt="")
     herma.run("skills", "install", put_skill(tmp_path, "post-it", _env="KEY="), "--yes")

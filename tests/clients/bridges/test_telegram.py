@@ -165,10 +165,10 @@ def test_a_failed_transcription_a_huge_file_and_a_poll_get_a_plain_reply(phone, 
 def test_large_files_pass_both_ways_and_none_replaces_another(phone, model):
     data, folder = os.urandom(3 * 2**20 + 5), phone.herma.home / "workspace/received"
     phone.asks("First", "Got one", upload=Upload("document", ".. $(x)\n.tar.gz", b"old", "application/gzip"))
-    model.script(calls(("send_file", {"path": "received/x_.tar-2.gz"})), says("Got two"))
+    model.script(calls(("send_file", {"path": "received/x_-2.tar.gz"})), says("Got two"))
     phone.write("Second", upload=Upload("document", "..\\x).tar.gz", data, "application/gzip"))
     phone.sees("Got two")
-    assert (folder / "x_.tar.gz").read_bytes() == b"old" and phone.shown()[1].file == ("x_.tar-2.gz", data)
+    assert (folder / "x_.tar.gz").read_bytes() == b"old" and phone.shown()[1].file == ("x_-2.tar.gz", data)
     phone.settled()
     assert not phone.herma.rows("SELECT 1 FROM outbox_files")
 

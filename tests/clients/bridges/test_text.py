@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from herma.clients.bridges.markup import render
 from herma.clients.bridges.text import ESCAPE, fenced, verbatim
-from herma.server.gateway.reading import safe_name
+from herma.resources.received import safe_name
 
 PIECES = [
     *"*_`~#>|-+=[]()<>!&\\:@.1a \n",

@@ -266,15 +266,6 @@ async def test_downloads_replace_nothing_and_stay_in_the_project(herma, editor, 
     assert len(list(folder.iterdir())) == 5
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.text(st.sampled_from("./\\-é天 \0\n\u202e$a") | st.characters()), st.integers(1, 200))
-def test_any_name_becomes_a_safe_one(name, times):
-    from herma.tools.web.browser.downloads import safe_name
-
-    assert re.fullmatch(r"\w[\w.-]*", safe := safe_name(name * times))
-    assert len(safe.encode()) < 230
-
-
 NODES = st.recursive(
     st.text(max_size=3),
     lambda inner: st.fixed_dictionaries(

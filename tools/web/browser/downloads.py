@@ -1,21 +1,16 @@
 """A download waits in Herma's home, within a size limit, until it is asked for. Only then does it reach the project."""
 
 import asyncio
-import itertools
-import os
-import re
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from playwright.async_api import Download, Error
 
 from herma import HermaError
-from herma.resources import posix
+from herma.resources.received import safe_name, save_new
 
 FOLDER = "downloads"
 CHECK_SECONDS = 0.25
-STEM_BYTES = 150
 
 
 class Transfer:
@@ -28,8 +23,10 @@ class Transfer:
     async def save(self, project: Path) -> Path:
         if isinstance(outcome := await self.ended, str):
             raise HermaError(f"The download failed: {outcome}.")
+        folder = project / FOLDER
         try:
-            return await asyncio.to_thread(_copy, outcome, folder := project / FOLDER, self.name)
+            with outcome.open("rb") as file:
+                return await asyncio.to_thread(save_new, file, folder, self.name)
         except OSError as error:
             raise HermaError(f"Cannot save into {folder}, which must be a real folder: {error.strerror}.") from None
 
@@ -54,33 +51,3 @@ class Transfer:
             return too_large if path.stat().st_size > megabytes * 1e6 else path
         except (Error, OSError):
             return "it was cancelled"
-
-
-def safe_name(suggested: str) -> str:
-    """Not hidden, no option and no path, and it needs no quotes in a shell."""
-    name = re.sub(r"[^\w.-]+", "_", suggested).strip("._-") or "download"
-    stem, ending = os.path.splitext(name)
-    return stem.encode()[:STEM_BYTES].decode(errors="ignore") + ending[:16]
-
-
-def _copy(source: Path, folder: Path, name: str) -> Path:
-    """No link is followed: a sandboxed command could have left one there, to make the daemon write elsewhere."""
-    folder.mkdir(exist_ok=True)
-    handle = os.open(folder, os.O_RDONLY | posix.ONLY_A_FOLDER)
-    stem, dot, endings = name.partition(".")
-    try:
-        for number in itertools.count(2):
-            try:
-                created = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=handle)
-                break
-            except FileExistsError:
-                name = f"{stem}-{number}{dot}{endings}"
-        try:
-            with open(created, "wb") as target, source.open("rb") as original:
-                shutil.copyfileobj(original, target)
-        except OSError:
-            os.unlink(name, dir_fd=handle)
-            raise
-    finally:
-        os.close(handle)
-    return folder / name
