@@ -23,7 +23,7 @@ from pathlib import Path
 
 from herma import HermaError
 from herma.resources import entries, fact_rows, memory_format
-from herma.resources.caller import OWNER, Caller
+from herma.resources.caller import Caller
 from herma.resources.database import Database
 from herma.resources.fact_rows import Fact, Kind
 from herma.resources.inbox import INBOX
@@ -86,6 +86,7 @@ class _File:
         self._edition = BLANK
         self._held: set[int] = set()
         self._last_label = ""
+        self._lead_ins: set[int] = set()
 
     async def sync(self, hurried: bool) -> None:
         problem, path = "", self._disk.path
@@ -126,6 +127,7 @@ class _File:
         if "\0" in text:
             raise HermaError(f"{self._disk.path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
         blocks, self._last_label = memory_format.read(text)
+        self._lead_ins = {memory_format.digest(self._mask(it.source)) for it in blocks if it.lead_in and not it.fact}
         return {fact.key: fact for fact in (self._fact_in(block) for block in blocks if block.fact)}
 
     def _fact_in(self, block: Block) -> Fact:
@@ -151,14 +153,17 @@ class _File:
             lines[key] = lines.pop(moved["digest"])
         new: dict[int, Fact] = {}
         typed = {"buffer": edition, "saved": round(self._disk.saved_at, 2)}
-        # A lead-in whose list was deleted looks like a paragraph. Only the facts that stood under it tell.
-        labels = "SELECT DISTINCT action FROM facts JOIN entries ON id = entry WHERE space = ? AND kind = ?"
-        lead_ins = memory_format.titles_ending(row[0] for row in db.execute(labels, (OWNER, self._kind)))
+        # A lead-in whose list was deleted looks like a paragraph. Only what it was at the last merge tells.
+        former = {row[0] for row in db.execute("DELETE FROM lead_ins WHERE kind = ? RETURNING digest", (self._kind,))}
         for key, fact in facts.items():
-            is_new = not (line := lines.get(key)) or (not line["fact"] and line["edition"] <= edition)
-            if is_new and memory_format.title_in(fact.text) not in lead_ins:
+            if (line := lines.get(key)) and (line["fact"] or line["edition"] > edition):
+                continue
+            if fact.digest in former:
+                self._lead_ins.add(fact.digest)
+            else:
                 number = fact_rows.add(db, replace(fact, extra=typed), edition=newest + 1)
                 new |= {} if line else {number: fact}  # one that is back may come from an old copy
+        db.executemany("INSERT INTO lead_ins VALUES (?, ?)", [(self._kind, digest) for digest in self._lead_ins])
         self._end_missing(db, lines, facts.keys(), new, edition)
         return edition
 

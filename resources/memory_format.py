@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from bisect import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ _BULLET = re.compile(r"([ \t]*)(?:[-*+•–]|\d{1,5}[.)])(?:[ \t\xa0]+|$)")
 _LAYOUT = re.compile(r"#{1,6}(?:\s.*)?|§|-{3,}|\*{3,}|_{3,}|={3,}|")
 _HEADING = re.compile(r"(#{1,6})\s+(.*)|(.*)[\r\n]={3,}")
 _LEAD_IN = re.compile(r".*:\**|\*\*[^*]*\*\*", re.S)
+_FRONT_MATTER = re.compile(r"---[ \t]*(?:\r\n?|\n)\w[^:\r\n]*:(?=\s).*?[\r\n]---[ \t]*(?:\r\n?|\n|\Z)", re.S)
 OWN_HEADING = "Saved by Herma"
 LONGEST_LABEL = 300
 _MERE_TITLES = {OWN_HEADING.lower(), "memory", "memory.md", "user", "user.md", "facts", "notes"}
@@ -30,6 +31,9 @@ class Block(NamedTuple):
 
 def _blocks(text: str) -> Iterator[Block]:
     """A fact is a list item with what is indented under it, or a paragraph. The sources add up to `text`."""
+    if properties := _FRONT_MATTER.match(text):
+        yield Block(properties[0])
+        text = text[properties.end() :]
     lines = re.findall(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+", text)
     fences = [at for at, line in enumerate(lines) if line.rstrip() == "```"]
     start = 0
@@ -67,19 +71,6 @@ def _may_lead_in(block: Block) -> bool:
     return not _BULLET.match(block.source) and len(block.fact) <= LONGEST_LABEL and bool(_LEAD_IN.fullmatch(block.fact))
 
 
-def title_in(fact: str) -> str:
-    """What it would put in the label of a list that followed it."""
-    return _last_title(fact.strip("*: ")) if _may_lead_in(Block(fact, fact)) else ""
-
-
-def titles_ending(labels: Iterable[str]) -> set[str]:
-    return {_last_title(label.removesuffix(":")) for label in labels} - {""}
-
-
-def _last_title(label: str) -> str:
-    return label.rpartition(": ")[2]
-
-
 def rewritten(changes: list[tuple[Block, str]], line_end: str) -> str:
     """Each block as the text beside it, so that the other facts mean what they did. A lead-in goes with its list."""
     lists = {block.lead_in for block, text in changes if _BULLET.match(text)}
@@ -97,7 +88,9 @@ def rewritten(changes: list[tuple[Block, str]], line_end: str) -> str:
             is_led = bool(block.lead_in) or (not is_item and _may_lead_in(block))
         after_paragraph = is_paragraph
         texts.append(text)
-    return "".join(texts)
+    text = "".join(texts)
+    is_mistakable = _FRONT_MATTER.match(text) and not _FRONT_MATTER.match(changes[0][0].source)
+    return line_end + text if is_mistakable else text  # a rule that moves to the top must not hide what follows
 
 
 def _is_comment(source: str) -> bool:

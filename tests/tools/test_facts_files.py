@@ -376,12 +376,24 @@ async def test_taking_a_fact_out_leaves_the_others_as_they_were(editor, notes):
 @pytest.mark.parametrize("rest", ["", "\nIn Leeds.\n", "Always:\n- floss\n"])
 async def test_a_lead_in_whose_list_is_deleted_by_hand_is_no_fact(editor, fresh, notes, lead_in, rest):
     save_as_an_editor_does(notes, f"**No meetings on Friday**\n# Health\n{lead_in}\n- smoke\n{rest}")
-    wanted = {text: fact for text, fact in (await ids(editor)).items() if "smoke" not in text}
+    wanted = await ids(editor)
+    smoke = wanted.pop(next(text for text in wanted if "smoke" in text))
     save_as_an_editor_does(notes, without(notes.read_text(), "smoke"))
     assert await ids(editor) == wanted and "**No meetings on Friday**" in wanted
+    await use(editor, "memory_forget", id=smoke)
     wanted["Saved later"] = await save(editor, "Saved later")
     save_as_an_editor_does(notes, notes.read_text() + "\n")
     assert await ids(editor) == wanted and lead_in in notes.read_text()
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+async def test_front_matter_is_no_fact_and_stays_on_top(editor, notes, end):
+    properties = "---\ntags:\n  - herma\n- notes\ndate created: 2026-05-04\n---\n".replace("\n", end)
+    notes.write_bytes(f"{properties}- Tea at four{end}".encode())
+    facts = await ids(editor)
+    assert list(facts) == ["Tea at four"]
+    await save(editor, "Tea at five", replaces=facts["Tea at four"])
+    assert list(await ids(editor)) == ["Tea at five"] and notes.read_bytes().startswith(properties.encode())
 
 
 def test_no_removal_or_replacement_changes_what_another_fact_stands_under():
