@@ -41,6 +41,9 @@ class Conversations:
 
     async def open(self, caller: Caller, name: str) -> Conversation:
         """The caller's conversation of that name, made if it is new."""
+        known = "SELECT 1 FROM conversations WHERE space = ? AND name = ?"
+        if self._mask(name) != name and not await self._database.rows(known, caller.space, name):
+            raise HermaError("That name looks like it holds a password or key. Give the conversation another one.")
         row = await self._database.write(lambda db: _find_or_create(db, caller, name))
         if row["caller"] != caller.name:
             caller.require("read", "Going on with another client's conversation")

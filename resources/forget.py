@@ -142,19 +142,20 @@ def _undone_copies(db: sqlite3.Connection, entry: sqlite3.Row) -> list[sqlite3.R
 
 
 def _with_subagents(db: sqlite3.Connection, space: str, conversation: int) -> dict[int, str]:
-    """Names by id. A subagent's conversation is named after the task, or the imported session, that started it."""
+    """Names by id. A subagent's is `TASK-N`, or if imported `PARENT/OWN`, where PARENT is its parent's own part."""
     family = """
-        WITH RECURSIVE family (id, name) AS (
-            SELECT id, name FROM conversations WHERE id = ?2
-            UNION SELECT c.id, c.name FROM family JOIN tasks t ON t.conversation = family.name
+        WITH RECURSIVE family (id, name, caller) AS (
+            SELECT id, name, caller FROM conversations WHERE id = ?2
+            UNION SELECT c.id, c.name, c.caller FROM family f JOIN tasks t ON t.conversation = f.name
                 JOIN conversations c ON c.space = ?1 AND c.name > t.id || '-' AND c.name < t.id || '.'
             WHERE t.kind = 'delegation' AND t.space = ?1
-            UNION SELECT c.id, c.name FROM family
-                JOIN conversations c ON c.space = ?1 AND c.name > family.name || '/' AND c.name < family.name || '0'
-            WHERE c.source IN ('claude-code', 'codex', 'hermes')
-        ) SELECT * FROM family
+            UNION SELECT c.id, c.name, c.caller FROM family f JOIN conversations c ON c.space = ?1
+                AND c.name > substr(f.name, instr(f.name, '/') + 1) || '/'
+                AND c.name < substr(f.name, instr(f.name, '/') + 1) || '0'
+            WHERE f.caller = ?3 AND c.caller = ?3 AND c.source IN ('claude-code', 'codex', 'hermes')
+        ) SELECT id, name FROM family
     """
-    return dict(db.execute(family, (space, conversation)).fetchall())
+    return dict(db.execute(family, (space, conversation, imports.IMPORTER)).fetchall())
 
 
 def _quotable(texts: Iterable[str]) -> list[str]:
@@ -274,7 +275,7 @@ def _wipe_typed(store: Store, traces: Traces) -> None:
 
     def is_kept(record: bytes) -> bool:
         typed = store.mask(b"\n".join(re.findall(rb"(?m)^\+(.*)", record)).decode(errors="replace")).strip()
-        names_it = typed.startswith("/") and typed.partition(" ")[2].strip() in traces.names
+        names_it = typed.startswith("/resume ") and typed.partition(" ")[2].strip() in traces.names
         return not (typed in said or names_it or traces.is_quoted_in(typed))
 
     with suppress(FileNotFoundError):

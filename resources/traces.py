@@ -4,6 +4,7 @@ import json
 import re
 import sqlite3
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -112,11 +113,10 @@ class Traces:
     def _wipe_requests(self, db: sqlite3.Connection) -> None:
         """A model's calls to forget a conversation by its name."""
         asking = f"SELECT * FROM entries WHERE ? AND role = 'assistant' AND instr(extra, ?) AND {_IN_SPACE}"
-        names = {form for name in self.names for form in (name, json.dumps(name)[1:-1])}
-        for row in db.execute(asking, (bool(names), '"memory_forget"', self.space)).fetchall():
+        for row in db.execute(asking, (bool(self.names), '"memory_forget"', self.space)).fetchall():
             for call in (calls := _extra(row).get("tool_calls", [])):
                 given = call["arguments"]
-                if "memory_forget" in (call["name"], given.get("name")) and any(name in str(given) for name in names):
+                if "memory_forget" in (call["name"], given.get("name")) and _id_in(given) in self.names:
                     call["arguments"] = {key: value for key, value in given.items() if key == "name"}
                     self._rewrite(db, row, "", row["text"], {"tool_calls": calls})
 
@@ -124,6 +124,8 @@ class Traces:
         values = _ARGUMENT_NAME.split(call["action"].replace(f" name={tool}", ""))[1:]
         if tool == "memory_save":
             return self.is_quoted_in(call["action"]) or not self._spellings.isdisjoint(map(_spelling, values))
+        if any(value.strip(" '\"{},") in self.names for value in values):  # whole, as a name may be any common word
+            return True
         words = _WORD.findall(" ".join(values).casefold())
         shared = [word in self._all_words for word in words if len(word.encode()) > 3]
         # What a client's own call found is not stored, so one shared word has to be enough there.
@@ -135,9 +137,10 @@ class Traces:
 
     @cached_property
     def _all_words(self) -> str:
-        return " ".join(
-            {word for text in (*self.texts, *self.names, self.title) for word in _WORD.findall(text.casefold())}
-        )
+        labels = [
+            it for it in (self.title, *self.names) if it not in self.names or len(it.encode()) >= SHORTEST_QUOTE_BYTES
+        ]
+        return " ".join({word for text in (*self.texts, *labels) for word in _WORD.findall(text.casefold())})
 
     def _wipe_arguments(self, db: sqlite3.Connection, result: sqlite3.Row, call_id: str) -> None:
         for row in db.execute(
@@ -213,6 +216,14 @@ def _unquoted(value: Any, quotes: list[str]) -> Any:
         for quote in quotes:
             value = value.replace(quote, FORGOTTEN)
     return value
+
+
+def _id_in(given: Any) -> str:
+    """What a call of `memory_forget` names. Through `tool_call`, its arguments are nested, perhaps as JSON."""
+    with suppress(ValueError, AttributeError):
+        nested = given.get("arguments", given)
+        return str((json.loads(nested) if isinstance(nested, str) else nested).get("id")).removeprefix("conversation:")
+    return ""
 
 
 def _spelling(text: str) -> str:

@@ -195,6 +195,25 @@ async def test_a_conversation_takes_its_name_subagents_commands_and_letters_alon
     assert files_holding(fresh, "quokka") == []
 
 
+async def test_a_common_name_takes_nothing_else_along(editor, fresh, model):
+    model.script(calls(("tool_call", {"name": "memory_forget", "arguments": '{"id": "network"}'})))
+    await chat(editor, "Erase the network talk", "other")
+    await use(editor, "memory_search", query="work hours")
+    import_records(fresh, {"conversation": "work/2026", "source": "codex", "text": "Budget"})
+    others = fresh.rows("SELECT * FROM entries")
+    for name in ("a", "work"):
+        await chat(editor, "Hi", name)
+        await use(editor, "memory_forget", id=name)
+    assert fresh.rows("SELECT * FROM entries LIMIT ?", len(others)) == others
+
+
+async def test_a_name_that_holds_a_key_is_refused_and_not_stored(editor, fresh):
+    key = "ghp_" + "quokka" * 6
+    assert "password or key" in await refusal(editor, "chat", message="Hi", conversation=f"deploy {key}")
+    await use(editor, "shell", command="true")  # whatever was still to be written goes first
+    assert files_holding(fresh, key) == []
+
+
 async def test_the_planner_must_ask_and_then_no_longer_sees_it(editor, fresh, model, person):
     fact = await save(editor, FACT)
     for person.allow in (False, True):

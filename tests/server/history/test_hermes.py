@@ -104,6 +104,16 @@ def test_what_compaction_wrote_again_is_dropped_and_real_repeats_stay(herma, her
     assert kept == ["start", "ok", "ok", "b", "c", "ok", "d", "e", "f"]
 
 
+def test_subagents_are_named_after_their_parents_and_forgotten_with_the_top_session(herma, hermes):
+    for name, source, parent in (("p", "cli", None), ("q", "subagent", "p"), ("r", "subagent", "q"), ("s", "cli", "p")):
+        hermes.session(name, source, parent)
+        hermes.say("A family matter.")
+    herma.run("import", "hermes")
+    assert [each["conversation"] for each in exported(herma, text="A family matter.")] == ["p", "p/q", "q/r", "s"]
+    assert herma.call("memory_forget", id="p")["messages"] == 3
+    assert [each["conversation"] for each in exported(herma, text="A family matter.")] == ["s"]
+
+
 @pytest.mark.parametrize("state", ["live", "closed", "crashed", "copied without its index"])
 def test_the_source_stays_untouched(herma, hermes, tmp_path, state):
     hermes.session(state)

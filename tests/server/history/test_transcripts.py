@@ -110,15 +110,16 @@ def test_codex_sessions_come_in_without_what_the_host_or_herma_added(herma):
 
 def test_a_session_is_forgotten_with_its_subagents(herma, tmp_path):
     source = {"subagent": {"thread_spawn": {"parent_thread_id": "top", "depth": 1}}}
-    for name, origin in (("top", "cli"), ("below", source), ("topmost", "cli")):
+    deeper = {"subagent": {"thread_spawn": {"parent_thread_id": "below"}}}
+    for name, origin in (("top", "cli"), ("below", source), ("a-level-down", deeper), ("topmost", "cli")):
         start = {"type": "session_meta", "payload": {"id": name, "cwd": "/srv/family", "source": origin}}
         append(tmp_path / f"codex/{name}.jsonl", start, codex_says("user", name))
     append(tmp_path / "claude/root.jsonl", claude("user", "root", cwd="/srv/family"))
     brief = claude("user", "A brief.", cwd="/srv/family", isSidechain=True, sessionId="root")
     append(tmp_path / "claude/root/subagents/agent-2.jsonl", brief)
-    for host, folder, name in (("codex", "codex", "top"), ("claude-code", "claude", "root")):
+    for host, folder, name, count in (("codex", "codex", "top", 3), ("claude-code", "claude", "root", 2)):
         herma.run("import", host, tmp_path / folder)
-        assert herma.call("memory_forget", id=name)["messages"] == 2
+        assert herma.call("memory_forget", id=name)["messages"] == count
     assert texts(herma, project="/srv/family") == ["topmost"]
 
 
