@@ -131,6 +131,13 @@ def _key_to_save(config: Config, provider: str, entry: Entry) -> Entry:
             f"another name or, if the key is its own too, run `herma config set providers.{provider}.base_url URL`."
         )
     variable, found = models.key_variable(provider), models.key_in_environment(provider)
+    server = Endpoint("", "", entry.get("base_url", before))
+    is_a_strangers = found and not given.api_key and server.vendor != provider and not server.is_local
+    if is_a_strangers and not (sys.stdin.isatty() and _confirm(f"Send {variable} to {server.address}?")):
+        print(
+            f"{variable} is not used for that server. `herma config set providers.{provider}.api_key` gives it a key."
+        )
+        found = ""
     if found and given.api_key and found != given.api_key:
         if sys.stdin.isatty() and _confirm(f"{variable} differs from the saved key. Save it in its place?"):
             return {"api_key": found}

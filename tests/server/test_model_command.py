@@ -62,6 +62,16 @@ def test_a_switch_saves_the_key_and_reaches_a_running_daemon(fresh, model):
     assert saved(fresh, "config")["model"] == "openrouter/small"
 
 
+def test_a_providers_variable_goes_to_a_strangers_server_only_when_the_user_agrees(fresh):
+    fresh.env["OPENAI_API_KEY"] = KEY
+    for more in (["--base-url", "https://models.example/v1"], []):
+        assert "OPENAI_API_KEY is not used" in fresh.run("model", "openai/m", *more).stdout
+    assert not any(KEY in file.read_text() for file in fresh.home.glob("*.toml"))
+    with on_a_terminal(fresh, "openai/m") as answer:
+        answer("to https://models.example/v1?", "y")
+    assert saved(fresh, "secrets")["providers"]["openai"]["api_key"] == KEY
+
+
 def test_a_saved_key_is_replaced_only_when_the_user_agrees(fresh):
     fresh.run("model", "gemini/pro", env={"GOOGLE_API_KEY": KEY})
     assert "would go to localhost" in fresh.fail("model", "gemini/pro", "--base-url", "http://localhost:1/v1")
