@@ -26,6 +26,10 @@ _LAUNCHERS = re.findall(
     r"\w+", "git gh npm npx pnpm yarn node python python3 pip uv poetry cargo go make docker kubectl bash sh sudo"
 )
 _PREPARATIONS = re.compile(r"^(?:\s*(?:(?:cd|source|\.|export|set) [^;&\n]*[;&\n]+|\w+=\S*|timeout \S+))*")
+_CLIPPED = re.compile(r"\|&? *(?:tail|head|tee|grep)\b")
+_TELLS_OF_FAILURE = re.compile(
+    r"(?m)^(?:FAIL(?:ED)?\b|Traceback |make.* \*\*\* |npm (?:ERR|err))|\b[1-9]\d* fail(?:ed|ing)\b"
+)
 _ENDINGS = (
     "py md txt json jsonl toml yaml yml csv tsv html css js jsx ts tsx sh rs go c h cpp java rb sql log xml pdf png"
 )
@@ -93,13 +97,21 @@ def _failures(steps: list[Step]) -> list[str]:
     """A failure is mended once the same program has run well."""
     latest = {_program(step.text): step for step in steps}
     return [
-        f"`{step.text[:SHOWN_CHARACTERS]}` ended with {step.task.outcome}."
+        f"`{step.text[:SHOWN_CHARACTERS]}` {failure}."
         for program, step in latest.items()
         if step.task.is_over
-        and step.task.exit_code != 0
+        and (failure := _failure(step))
         and not (step.task.state == "cancelled" and step.task.parent is None)  # a server that it stopped itself
         and (program not in _QUESTIONS or step is steps[-1])
     ][-SHOWN_COMMANDS:]
+
+
+def _failure(step: Step) -> str:
+    """A pipe has the exit code of its last command, so `pytest | tail` always ends well."""
+    if step.task.exit_code != 0:
+        return f"ended with {step.task.outcome}"
+    is_hidden = _CLIPPED.search(step.text) and _program(step.text) not in _QUESTIONS
+    return "printed a failure" if is_hidden and _TELLS_OF_FAILURE.search(step.task.output) else ""
 
 
 def _program(command: str) -> str:

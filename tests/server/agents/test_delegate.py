@@ -131,6 +131,14 @@ def test_a_failure_is_not_mended_by_another_command_that_starts_alike(herma, mod
     assert "status: unverified" in model.requests[-1].last
 
 
+@pytest.mark.parametrize(("failed", "status"), [(1, "unverified"), (0, "done")])
+def test_a_pipe_does_not_hide_failed_tests(herma, model, failed, status):
+    testing = runs(f"sh -c 'echo {failed} failed, 2 passed; exit {failed}' | tail")
+    by_goal(model, parent=[delegates("child")], child=[testing, says("Passed.")])
+    herma.ask("--yes", "parent")
+    assert f"status: {status}" in model.requests[-1].last
+
+
 async def test_a_timeout_or_failure_keeps_the_partial_result_and_spares_the_others(herma, model):
     slow = [runs("echo half way | tee out.txt"), runs("echo $$ > pid; exec sleep 60")]
     by_goal(model, slow=slow, broken=[writes("part.txt"), fails(400, "no more")], quick=[says("fine")])
