@@ -1,40 +1,25 @@
 """Markdown that arrives in pieces. A block is rendered for good once, when the next one begins."""
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import ClassVar, Self
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, ListItem, Markdown, TableElement
+from rich.markdown import CodeBlock, Heading, ListItem, Markdown, Paragraph, TableElement
 from rich.syntax import Syntax
 from rich.table import Table
 
+from herma.clients.markdown import block_starts, tokens_of
 from herma.clients.terminal.text import harmless
 
 SHORT_BLOCK_CHARACTERS = 2000
 PREVIEW_LINES = 40
-WIDEST_CODE = 2000
-# Rich would lose HTML, as in List<String>, link definitions, pictures' addresses, backslashes and the rest of &amp;.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-_PARSER.disable(["reference", "image", "escape", "entity"])
-_OUTLINER = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["reference", "inline"])
+WIDEST_LINE = 2000
+DEEPEST_LEVEL = 20
 _FENCE_OR_TABLE_HEAD = re.compile(r"\s*(?:(?:```|~~~).*\n|\|.*\n.*\n)")
-# As in 2*3*4, src/*/tests/*/x, __init__.py, a\*b\* and run[name](x), which would lose these characters.
-_NOT_MARKUP = re.compile(r"(?<=[\w/])\*{1,3}(?=[\w/(]|\.\w)|__\w{1,60}?__|\\[*_]|(?<=[\w\]])\[", re.ASCII)
-
-
-def _keep_as_written(state: StateInline, silent: bool) -> bool:
-    if found := _NOT_MARKUP.match(state.src, state.pos, state.posMax):
-        state.pending += "" if silent else found[0]
-        state.pos = found.end()
-    return bool(found)
-
-
-_PARSER.inline.ruler.before("emphasis", "as_written", _keep_as_written)
 
 
 class MarkdownStream:
@@ -71,7 +56,7 @@ class MarkdownStream:
 
 
 def _blocks(lines: list[str]) -> list[str]:
-    starts = [token.map[0] for token in _OUTLINER.parse("\n".join(lines)) if token.level == 0 and token.map]
+    starts = block_starts("\n".join(lines))
     return ["\n".join(lines[start:end]) for start, end in pairwise([0, *starts[1:], len(lines)])]
 
 
@@ -84,6 +69,25 @@ class _Code(CodeBlock):
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True)
+
+
+class _Paragraph(Paragraph):
+    """It fits the window, however wide its block is. Only a longer word, such as an address, juts out."""
+
+    indent = 0
+
+    @classmethod
+    def create(cls, markdown: Markdown, token: Token) -> Self:
+        (paragraph := cls("left")).indent = 2 * token.level
+        return paragraph
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        room = max(min(options.max_width, console.width - self.indent), 1)
+        cuts = [at for word in re.finditer(rf"(?<![!-~])[!-~]{{{room},}}\s?", self.text.plain) for at in word.span()]
+        for index, piece in enumerate(self.text.divide(cuts)):
+            piece.rstrip()
+            if piece:
+                yield from [piece] if index % 2 else piece.wrap(console, room)
 
 
 class _Heading(Heading):
@@ -121,24 +125,35 @@ class _Reply(Markdown):
         "code_block": _Code,
         "heading_open": _Heading,
         "list_item_open": _Item,
+        "paragraph_open": _Paragraph,
         "table_open": _Table,
     }
 
     def __init__(self, source: str) -> None:
         super().__init__("", hyperlinks=False)
-        self.parsed = _PARSER.parse(source := harmless(source))
-        # Markdown drops a row's extra cells, as after `ls | wc`, what is nested too deep, and words beside a fence.
-        # It also makes a diff's + the same bullet as its -.
+        self.parsed = tokens_of(source := harmless(source))
+        # Markdown drops a row's extra cells, as after `ls | wc`, and words beside a fence.
+        # Rich makes a diff's + the same bullet as its -, and has no room for what is nested deep.
         kept = "".join(token.content + token.info.strip().partition(" ")[0] for token in self.parsed)
-        if _letter_count(kept) < _letter_count(source) or any(token.markup == "+" for token in self.parsed):
+        is_unfit = any(token.markup == "+" or token.level > DEEPEST_LEVEL for token in self.parsed)
+        if is_unfit or _letter_count(kept) < _letter_count(source):
             self.parsed = [Token("code_block", "code", 0, content=source)]
         numbered = [token for token in self.parsed if token.type == "list_item_open" and token.info]
         for token in numbered if len({token.info for token in numbered}) == 1 else ():
             token.info = ""  # 1. 1. 1. is meant to be counted
         for token in self._flatten_tokens(self.parsed):
-            token.content = harmless(token.content)  # parsing decodes the %1B in a link
+            if token.type == "image":  # Rich would not show its address
+                token.type, token.children = "text", None
+                token.content = f"![{token.content}]({token.attrs['src']})"
             if token.type == "softbreak":  # in a chat, a line break is meant
                 token.type = "hardbreak"
-        code = [(line, each.level) for each in self.parsed if each.type == "fence" for line in each.content.split("\n")]
-        self.width = min(max([0, *(cell_len(line.expandtabs(4)) + 3 * level for line, level in code)]), WIDEST_CODE)
-        """What its code needs to stay unbroken. The terminal wraps a longer line itself, and so copies it whole."""
+        self.width = min(max(_unbroken_widths(self.parsed), default=0), WIDEST_LINE)
+        """What its code and long words need. The terminal wraps a longer line itself, and so copies it whole."""
+
+
+def _unbroken_widths(tokens: list[Token]) -> Iterator[int]:
+    for before, token in pairwise([Token("", "", 0), *tokens]):
+        if token.type in ("fence", "code_block"):
+            yield max(map(cell_len, token.content.expandtabs(4).split("\n"))) + 3 * token.level
+        elif before.type == "paragraph_open":
+            yield max(map(len, re.split("[^!-~]", token.content))) + 3 * token.level

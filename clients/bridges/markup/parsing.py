@@ -6,45 +6,13 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline, emphasis
 from markdown_it.token import Token
 from rich.cells import cell_len, set_cell_size
 
-from herma.clients.bridges.text import ESCAPE
+from herma.clients.markdown import MAX_NESTING, URL, tokens_of
 
-MAX_NESTING = 60
-MAX_LINK_CHARACTERS = 1000
 MAX_HEAD_CHARACTERS = 200  # of a table, whose records each repeat them
 PHONE_COLUMNS = 48
-
-_AFTER_SCHEME = r"://(?:[^\s<>`\"|\\\[\]()*\u3000-\u303f\uff00-\uffef]|\*(?!\*)|\([^\s<>()\\]*\))+(?<![.,;:!?'*~])"
-_URL = re.compile(f"(https?{_AFTER_SCHEME})")
-_WEB_ADDRESS = re.compile(r"https?://[\w-]+\.[^\s<>]+")
-
-# These hold what CommonMark reads as markup, though nobody means it so. In doubt, a mark is shown.
-_LITERAL = re.compile(
-    rf"{re.escape(ESCAPE)}(.)|\\[`\[]|(?:(?<=http)|(?<=https)){_AFTER_SCHEME}"
-    r"|__(?:[a-z]\w{0,30}|[A-Z_]{2,30})__"  # __init__ and __FILE__
-    r"""|(?<=["'])\*[^\s*]{1,80}\*(?=["'])"""  # "*test*"
-)
-_OPENS = re.compile(
-    r"(?<![0-9A-Za-z)\]}\\^/])\*\*(?!/)|(?<=/)\*\*\w|\*\*[^ -~]"  # not x**n or a/**.c
-    r"|\*\*/[^*\n]{0,200}(?<!/)\*\*"  # **/new**, but not **/build/**
-    r"""|(?:(?<![!-~])|(?<=[("'_~])|(?<=\*\*)|(?<=\[)(?!_))"""  # not .*a or }_i
-    r"""(?:\*|_++\**)(?:[^\W_]|["'(\[`~$]|[^ -~])"""  # nor *.py
-)
-_CLOSES = re.compile(r"\*\*(?!\d|(?<=/..)/)|(?<![/(^\\_])\*(?![0-9A-Za-z(\\*]|[.)]\w)|_++(?![{\]])")
-_NO_BLOCK = re.compile(
-    r"(?<!\S)(?=>(?:\S| [-$€£]?\d(?!\d?[.)] ))"  # >5, >>> and > 5
-    r"|\*(?: [\d*][\d*/,-]{0,40}){4}|_ _ _|~~~{1,200}\^)"  # a cron line, blanks, and a traceback's pointer
-)
-_IN_PARAGRAPH = r"(?!\n *\n|~~~)[^`]"
-_DISPLAYED_MATHS = re.compile(
-    rf"(?m)^ *(?:\$\$(?:(?!\$\$){_IN_PARAGRAPH})*(?:\$\$)?"
-    rf"|\\\[(?:(?!\\\]){_IN_PARAGRAPH})*|\\begin(?:(?!\\end){_IN_PARAGRAPH})*)"
-)
-_GUARD = "\ufdd0"  # no character at all: while it stands before a mark, that mark begins no block
 
 
 class Run(NamedTuple):
@@ -58,48 +26,9 @@ class Run(NamedTuple):
     language: str = ""
 
 
-class _Parser(MarkdownIt):
-    """Only a web address hides behind a label. A path, [a-z](x), or tg://user, which would ping, stays as it is."""
-
-    def normalizeLink(self, url: str) -> str:
-        return url
-
-    def normalizeLinkText(self, link: str) -> str:
-        return link
-
-    def validateLink(self, url: str) -> bool:
-        return bool(_WEB_ADDRESS.fullmatch(url)) and len(url) <= MAX_LINK_CHARACTERS
-
-
-def _keep_literal(state: StateInline, silent: bool) -> bool:
-    if not (match := _LITERAL.match(state.src, state.pos, state.posMax)):
-        return False
-    if not silent:
-        state.push("text", "", 0).content = match[1] or match[0]
-    state.pos = match.end()
-    return True
-
-
-def _emphasis_round_words(state: StateInline, silent: bool) -> bool:
-    start, known = state.pos, len(state.delimiters)
-    if not emphasis.tokenize(state, silent):
-        return False
-    opens, closes = (bool(pattern.match(state.src, start)) for pattern in (_OPENS, _CLOSES))
-    for mark in state.delimiters[known:]:
-        mark.open, mark.close = mark.open and opens, mark.close and closes
-    return True
-
-
-# HTML, such as the end of List<String>, and link definitions would vanish, as would \, &amp; and a line of =.
-_PARSER = _Parser("commonmark", {"html": False, "maxNesting": MAX_NESTING})
-_PARSER.enable(["strikethrough", "table"]).disable(["reference", "entity", "lheading"])
-_PARSER.inline.ruler.at("escape", _keep_literal)
-_PARSER.inline.ruler.at("emphasis", _emphasis_round_words)
-
-
 def parse(markdown: str) -> list[Run]:
     text = re.sub(r"\r\n?", "\n", markdown.encode(errors="replace").decode())
-    tokens = _tokens(text)
+    tokens = tokens_of(text)
     if any(token.level >= MAX_NESTING - 1 for token in tokens):  # the parser drops what lies deeper
         return [Run(text)]
     return [run for run in _blocks(tokens, text.split("\n")) if run.text]
@@ -107,21 +36,8 @@ def parse(markdown: str) -> list[Run]:
 
 def spoken(markdown: str) -> str:
     """Without the marks, blocks of code and links' targets, which a voice would spell out."""
-    blocks = _tokens(markdown.encode(errors="replace").decode())
+    blocks = tokens_of(markdown.encode(errors="replace").decode())
     return "\n".join("".join(run.text for run in _inline(block)) for block in blocks if block.children)
-
-
-def _tokens(text: str) -> list[Token]:
-    text = text.replace(_GUARD, "\ufffd")
-    text = _DISPLAYED_MATHS.sub(lambda maths: re.sub(r"\n *(?=\S)", rf"\g<0>{_GUARD}", maths[0]), text)
-    _unguard(tokens := _PARSER.parse(_NO_BLOCK.sub(_GUARD, text)))
-    return tokens
-
-
-def _unguard(tokens: list[Token]) -> None:
-    for token in tokens:
-        token.content, token.info = token.content.replace(_GUARD, ""), token.info.replace(_GUARD, "")
-        _unguard(token.children or [])
 
 
 def close_open_marks(markdown: str) -> str:
@@ -221,7 +137,7 @@ def _inline(inline: Token, is_bold: bool = False) -> list[Run]:
             case "code_inline":
                 runs.append(style._replace(text=token.content, code=True))
             case "text":
-                for index, text in enumerate(_URL.split(token.content)):
+                for index, text in enumerate(URL.split(token.content)):
                     runs.append(style._replace(text=text, url=text if index % 2 else ""))
     return [run for run in runs if run.text]
 

@@ -110,6 +110,7 @@ def test_names_addresses_and_tables_arrive_intact(platform):
         ("$$\na\n$$\n- **b** costs $$\n- **c** $$", "$$\na\n$$\n• b costs $$\n• c $$"),
         (r"**C:\a\**, **$A** or **$B**, **2*3**, **COUNT(*)**, ***a***", r"C:\a\, $A or $B, 2*3, COUNT(*), a"),
         ("**a**/**b**, **H**at, (*a*), _a b_, __A b__, 是**重点**和*这*个", "a/b, Hat, (a), a b, A b, 是重点和这个"),
+        ("**Date:**2024, 是**重点：**内容**「甲」**的，见：**乙**", "Date:2024, 是重点：内容「甲」的，见：乙"),
         ("a\r\nb \ud83d", "a\nb ?"),
     ],
 )

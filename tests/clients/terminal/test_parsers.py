@@ -48,7 +48,8 @@ def test_every_word_of_a_reply_is_shown_once_and_in_order(pattern, size):
     [
         "2*3*4, x**2+y**2, a/*/b/*/c, a/*.py, b/*.py, __init__.py",
         r"C:\Users\me\.ssh, \\server\share, \d+\.\d+, \(x\), a\* b\*",
-        "run[name](x), m[0][1](y), a &amp; b",
+        "run[name](x), m[0][1](y), a &amp; b, ![a](https://a.example/b)",
+        ">5 of .*a.* or **/build/**\n$$\na\n- b\n$$",
     ],
 )
 def test_sums_paths_and_patterns_are_not_markup(plain):
@@ -64,6 +65,16 @@ def test_a_list_keeps_its_numbers_and_a_diff_its_plus():
 def test_a_long_command_gets_no_line_break_that_would_be_copied_with_it(layout):
     command = f"rm -r {'some/folder ' * 30}end"
     assert command in shown(layout.format(command), 50)
+
+
+@pytest.mark.parametrize("layout", ["{}", "- a\n  1. {}", "> {}"])
+@pytest.mark.parametrize("link", ["{}", "[it]({})", "`{}`", "**{}**,"])
+def test_a_long_address_is_not_broken_and_the_words_round_it_fit_the_window(layout, link, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    address, words = f"https://a.example/{'some_page/' * 20}?a=1", "word " * 30
+    screen = shown(layout.format(f"{words}{link.format(address)} {words}"), 50)
+    assert address in screen and screen.count("word") == 60
+    assert max(len(line) for line in screen.splitlines() if address not in line) <= 60
 
 
 LONG_BLOCKS = {
