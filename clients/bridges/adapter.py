@@ -141,7 +141,7 @@ class Host(Protocol):
     def catch_up(self, account: str) -> None:
         """Like `connected`, for a platform that keeps no queue: the `history` of each room and thread is then read."""
 
-    async def receive_event(self, chat: str, message_id: str, moment: float, translate: Translation) -> None:
+    async def receive_event(self, chat: str, moment: float, translate: Translation) -> None:
         """Like `receive`, for such a platform. Catching up starts from the last event, so give the bots' too.
 
         Call it before awaiting anything, and under no lock: it keeps each chat's order, and may wait for its history.

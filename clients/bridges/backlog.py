@@ -42,8 +42,8 @@ class _Gap:
 class Backlog:
     def __init__(self, platform: str, calls: Calls, bookmark: Path) -> None:
         self._platform, self._calls, self._adapter, self._host = platform, calls, calls.adapter, calls.adapter.host
-        self._bookmark, self._saving, self._saved = bookmark, asyncio.Lock(), ""
-        self._until, self._is_new = time.time() - LATE_SECONDS, True
+        self._bookmark, self._saving, self._saved = bookmark, asyncio.Lock(), (0.0, 0, True)
+        self._until, self._is_new = time.time(), True  # another program may have answered what came before
         self._passed: dict[str, float] = {}
         """The later messages that have been passed on, each id with its time. One that was turned away must not be
         answered once its writer or its chat is let in."""
@@ -56,13 +56,14 @@ class Backlog:
         """The moment before each live message. One that fails or is cancelled stays, for the next gap to cover."""
         self._requests: list[Incoming] = []
 
-    async def pass_on(self, chat: str, message_id: str, moment: float, translate: Translation) -> None:
+    async def pass_on(self, chat: str, moment: float, translate: Translation) -> None:
         self._unstored[key := object()] = moment - TICK_SECONDS
         async with self._live_turn_in(chat):
             if message := await translate():
                 await self._store(message)
+                self._passed[message.id] = moment
         self._unstored.pop(key, None)
-        self._until, self._passed[message_id] = max(self._until, moment - LATE_SECONDS), moment
+        self._until = max(self._until, moment - LATE_SECONDS)
         await self.mark()
 
     async def pass_on_request(self, request: Incoming) -> None:
@@ -178,9 +179,10 @@ class Backlog:
             self._bookmark.with_suffix(".new").replace(self._bookmark)
 
         async with self._saving:
-            until = self._read_until()
+            if (until := self._read_until(), len(self._passed), self._is_new) == self._saved:
+                return  # one save serves a whole burst
             self._passed = {key: moment for key, moment in self._passed.items() if moment > until}
-            if (text := json.dumps([until, self._passed, self._is_new])) != self._saved:
-                with suppress(OSError):  # more is then read again, and the daemon drops the repeats
-                    await asyncio.to_thread(save, text)
-                self._saved = text
+            saving = until, len(self._passed), self._is_new
+            with suppress(OSError):  # more is then read again, and the daemon drops the repeats
+                await asyncio.to_thread(save, json.dumps([until, self._passed, self._is_new]))
+            self._saved = saving

@@ -78,8 +78,8 @@ class Bridge:
                 self.heard |= heard
                 self._sender.note_overtaken(heard)
 
-    async def receive_event(self, chat: str, message_id: str, moment: float, translate: Translation) -> None:
-        await self._backlog.pass_on(chat, message_id, moment, translate)
+    async def receive_event(self, chat: str, moment: float, translate: Translation) -> None:
+        await self._backlog.pass_on(chat, moment, translate)
 
     async def receive_request(self, request: Incoming) -> None:
         await self._backlog.pass_on_request(request)

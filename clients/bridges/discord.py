@@ -61,7 +61,7 @@ class Discord(Adapter[DiscordOptions]):
 
     async def on_message(self, message: discord.Message) -> None:
         chat, moment = str(message.channel.id), message.created_at.timestamp()
-        await self.host.receive_event(chat, str(message.id), moment, partial(self._translate, message))
+        await self.host.receive_event(chat, moment, partial(self._translate, message))
 
     async def on_interaction(self, interaction: discord.Interaction) -> None:
         """A pressed button, or a command from the menu."""

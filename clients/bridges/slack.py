@@ -91,7 +91,7 @@ class Slack(Adapter[SlackOptions]):
         @app.event("message")
         async def on_message(event: Json) -> None:
             chat, translate = _address(event, event["channel"]), partial(self._translate, event, event["channel"])
-            await self.host.receive_event(chat, event["ts"], float(event["ts"]), translate)
+            await self.host.receive_event(chat, float(event["ts"]), translate)
 
         @app.action(re.compile("^answer"))
         async def on_press(ack: AsyncAck, body: Json, action: Json) -> None:

@@ -177,10 +177,11 @@ class OnEach(Suite):
 
 
 @pytest.mark.parametrize("kind", ["discord", "slack"])
-def test_a_first_run_that_is_killed_at_once_loses_nothing(new_phone, kind):
+def test_a_first_run_that_is_killed_at_once_loses_nothing_and_answers_nothing_older(new_phone, kind):
     """It has connected and has a message in hand, but has never reached the daemon."""
     with closing(Phone(new_phone.herma, kind)) as phone:
         phone.new_owner(new_phone.model)
+        phone.write("/help", mention=True)  # to the program that had the bot until now
         phone.herma.call("cron_list")
         daemon = psutil.Process(phone.herma.status()["pid"])
         with phone.platform.stalling("the connection"):
@@ -195,6 +196,7 @@ def test_a_first_run_that_is_killed_at_once_loses_nothing(new_phone, kind):
             daemon.resume()
         phone.start()()
         phone.sees("The model is", seconds=10)
+        assert len(phone.texts()) == 1
 
 
 @on("discord")
