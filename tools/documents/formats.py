@@ -169,10 +169,6 @@ def _annotations(pdf: Any, page: Any) -> Iterator[str]:
         raw.FPDFPage_CloseAnnot(note)
 
 
-def column_name(number: int) -> str:
-    return column_name((number - 1) // 26) + chr(ord("A") + (number - 1) % 26) if number > 0 else ""
-
-
 def _notebook(notebook: dict[str, Any]) -> Iterator[str]:
     if "cells" not in notebook:
         raise HermaError("it is JSON, but not a notebook of format 4. Look at it with `shell`.")

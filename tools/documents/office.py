@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from zipfile import ZipFile
 
-from herma.tools.documents.formats import column_name, table_row
+from herma.tools.documents.formats import table_row
 from herma.tools.documents.looks import OFF, Look, Properties, Styles, is_hidden, look_of, marked
+from herma.tools.documents.numerals import FORMATS, numeral
 from herma.tools.documents.parts import Element, attribute, by, name_of, related, root_of, value
 
 # Deleted text, a second copy for old programs, properties, and embedded files.
@@ -40,9 +41,6 @@ _MAY_HIDE = {
     "graphicFrame",
 }
 _NOTES = ("footnote", "endnote", "comment")
-FORMATS = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman"}
-_NUMERALS = {"M": 1000, "CM": 900, "D": 500, "CD": 400, "C": 100, "XC": 90, "L": 50, "XL": 40, "X": 10, "IX": 9}
-_NUMERALS |= {"V": 5, "IV": 4, "I": 1}
 
 
 def word(package: ZipFile, main: str) -> Iterator[str]:
@@ -303,13 +301,3 @@ def _shown_for(element: Element, name: str) -> str:
 
 def _is_on(element: Element, name: str) -> bool:
     return element.find(f"{{*}}{name}") is not None and value(element, name) not in OFF
-
-
-def numeral(number: int, style: str) -> str:
-    text = column_name(number) if style.endswith("Letter") else str(number)
-    if style.endswith("Roman"):
-        text = ""
-        for letters, worth in _NUMERALS.items():
-            times, number = divmod(number, worth)
-            text += letters * times
-    return text.lower() if style.startswith("lower") else text

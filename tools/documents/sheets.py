@@ -13,7 +13,8 @@ import python_calamine as calamine
 from lxml import etree
 
 from herma import HermaError
-from herma.tools.documents.formats import ENCRYPTED, column_name, table_row
+from herma.tools.documents.formats import ENCRYPTED, table_row
+from herma.tools.documents.numerals import column_name
 from herma.tools.documents.office import text_in
 from herma.tools.documents.parts import Element, attribute, name_of, related, root_of
 

@@ -6,6 +6,7 @@ captions and corrections, and most of an index, a shop or a forum.
 
 import codecs
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from urllib.parse import urljoin
@@ -14,6 +15,7 @@ import html_to_markdown
 from lxml import etree, html
 
 from herma import HermaError
+from herma.tools.documents.numerals import FORMATS, numeral
 
 _NEVER_READ = ("script", "style", "template", "svg", "canvas")
 _MENU_ROLES = ("navigation", "banner", "contentinfo")
@@ -22,7 +24,8 @@ _MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (code
 # As in browsers, these names stand for their larger successors.
 _WIDER = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
 # Line numbers, and what is drawn beside its own text for screen readers, as a formula is, or a price without its point.
-_NOISE = """//span[(@class and ancestor::pre and re:test(@class, '(^| )(linenos?|ln|line-number)( |$)'))
+_NOISE = r"""//span[(@class and ancestor::pre and re:test(@class, '(^| )(linenos?|ln|line-number)( |$)')
+        and re:test(., '^ *\d+[ |:.]*\Z'))
     or (@aria-hidden = 'true' and re:test(preceding-sibling::*[1]/@class, 'mathml|offscreen'))]"""
 _STRUCK = "//span[contains(@style, 'line-through') or contains(concat(' ', @class, ' '), ' line-through ')]"
 # Such as a table's "Included". With `|` or a second `//`, a path would take quadratic time.
@@ -90,6 +93,10 @@ def _unless_control(entity: re.Match[str]) -> str:
 def _tidy(tree: html.HtmlElement, url: str) -> None:
     with suppress(ValueError):
         url = urljoin(url, next(iter(tree.xpath("head/base/@href")), ""))
+    for shadow in reversed(tree.xpath("//template[@shadowrootmode]")):
+        _fill_slots(shadow)
+    for table in tree.xpath("//table[not(.//table)]"):
+        _restore_code(table)
     for icon in tree.xpath(_ICONS):
         label = icon.get("aria-label") or icon.findtext("title") or icon.get("title") or icon.get("class", "")
         icon.tail = f"{label} {icon.tail or ''}"
@@ -122,9 +129,37 @@ def _tidy(tree: html.HtmlElement, url: str) -> None:
             part.tag = "div"
 
 
+def _fill_slots(shadow: html.HtmlElement) -> None:
+    """A browser shows this template in place of the rest of its parent, which goes into its slots."""
+    given = defaultdict[str, list[html.HtmlElement]](list)
+    for each in (shadow, *shadow.itersiblings()):
+        given[each.get("slot", "")] += [each] * (each is not shadow)
+        if each.tail:
+            given[""].append(text := html.Element("span"))
+            text.text, each.tail = each.tail, None
+    for slot in list(shadow.iter("slot")):
+        if content := given.pop(slot.get("name", ""), None):
+            slot.clear(keep_tail=True)
+            slot.extend(content)
+        slot.tag = "span"
+    shadow.tag = "span"
+
+
+def _restore_code(table: html.HtmlElement) -> None:
+    """A row for each line, with its number beside it. As a table, it would lose its indents."""
+    lines = []
+    for *before, code in filter(len, table.iter("tr")):
+        is_numbered = len(before) < 2 and not any(cell.text_content().strip("0123456789 \n") for cell in before)
+        if not is_numbered or not re.search("code|line-?content", code.get("class", "")):
+            return
+        lines.append(code.text_content().replace("\xa0", " ").rstrip())
+    if any(line.startswith((" ", "\t")) for line in lines):
+        table.clear(keep_tail=True)
+        table.tag, table.text = "span" if table.xpath("ancestor::pre") else "pre", "\n".join(lines)
+
+
 def _number(items: html.HtmlElement) -> None:
     """The converter would count 1, 2, 3, and "clause b" would name nothing."""
-    from herma.tools.documents.office import FORMATS, numeral
 
     def given(text: str, usual: int) -> int:
         return int(text) if re.fullmatch(r"[0-9]{1,4}", text) else usual

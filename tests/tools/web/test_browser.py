@@ -146,7 +146,10 @@ async def test_snapshots_tabs_dialogs_and_screenshots(editor, site):
     </div><table><tr><th>Port<th>Gale<th>Height<tr><td>Brest<td><td>7 m</table>
     <input type=checkbox checked aria-label=Metric>
     <button onclick="confirm('Sure?') && fetch('/late').then(r => r.text()).then(t => out.innerText = t)">Load</button>
-    <p id=out></p><iframe srcdoc="<button onclick='this.innerText=`Pressed`'>Framed</button>"></iframe>"""
+    <ol start=3><li>Moor<li value=7>Run<pre><code>if <b>a</b>:\n\n    <a href=/go>go</a>()</code></pre></ol><pre></pre>
+    <ol type=a reversed><li>Ebb<li>Flow</ol><ol style="list-style: none"><li>Home</ol>
+    <p id=out></p><iframe srcdoc="<button onclick='this.innerText=`Pressed`'>Framed</button>"></iframe>
+    <div><template shadowrootmode=open><pre>a\n b</pre></template></div>"""
     assert "Start with open" in await refusal(editor, "browser", action="look")
     text = (await browser("open", url=site.add("/", page)))["text"]
     assert re.sub(r"\[\w+ ", "[", text).splitlines() == [
@@ -157,8 +160,10 @@ async def test_snapshots_tabs_dialogs_and_screenshots(editor, site):
         "Brest |  | 7 m",
         '[checkbox "Metric" checked]',
         '[button "Load"]',
+        *("3. Moor", "7. Run", "```", "if a:", "", "    go()", "```", '[link "go" /go]', "b. Ebb", "a. Flow", "Home"),
         "iframe:",
         '[button "Framed"]',
+        *("```", "a", " b", "```"),
     ]
     assert "'Sure?'. It was cancelled" in (await browser("click", ref=ref(text, "Load")))["note"]
     assert (await browser("click", ref=ref(text, "Load"), confirm=True))["text"] == "Loaded later"
@@ -285,7 +290,7 @@ def test_a_snapshot_keeps_a_button_among_any_neighbours(neighbours, role):
     from herma.tools.web.browser.snapshot import render
 
     tree = [{"role": role, "children": [*neighbours, {"role": "button", "name": "Pay", "ref": "e1"}]}]
-    lines, elements = render(tree, "https://a.test/")
+    lines, elements = render(tree, "https://a.test/", {})
     assert '[e1 button "Pay"]' in "\n".join(lines) and not elements["e1"].is_link
 
 

@@ -27,6 +27,11 @@ ARTICLE = f"""<!doctype html><title>Tides</title><nav><a href=/>Home</a></nav>
 <pre><code class=language-python>def high():\n    return 1 &lt; 2\n</code></pre>
 <table><tr><th>Port<th>Height<tr><td>Brest<td>7 m</table></div><footer>All rights</footer><script>track()</script>"""
 
+SHADOW = "<template shadowrootmode=open>{}</template>"
+CODE_ROWS = "<table>{}</table>".format(
+    "".join(f"<tr><td>1<td class=blob-code>{line}" for line in ("<span>if</span> a:", "\n", "    b | c"))
+)
+
 
 def markdown_of(page, charset="", whole=False):
     return readable(page.encode() if isinstance(page, str) else page, "https://a.test/x/", "text/html", charset, whole)
@@ -72,8 +77,16 @@ async def test_an_article_keeps_its_links_code_and_tables(editor, site):
         ("<div>" * 400 + "deep", "deep"),
         ("<img alt='Pot&#2;'><iframe src=f title=&#x1F;></iframe>&#233;&#x1F600;&#128512;", "é😀😀"),
         (f"<article>{PROSE[:400]}</article><div id=comments>{PROSE.replace('tide', 'reply')}</div>", "8 the reply"),
+        ("<pre><span class='code-line line-number' line=1>x = 1\n</span></pre>", "x = 1"),
+        (f"<x-a>{SHADOW.format('<h2><slot name=t>None</slot></h2>At <slot></slot> €')}<a slot=t>T</a>9", "T\n\nAt 9 €"),
+        (f"<x-a>{SHADOW.format('<p>At <slot>0</slot> €</p>')}<i>only</i> 9</x-a>", "At *only* 9 €"),
+        (f"<x-a>{SHADOW.format('<slot></slot><slot name=b>End</slot>')}<h2>A</h2><p>B</p></x-a>", "## A\n\nB\n\nEnd"),
+        (f"<x-a>{SHADOW.format('<x-b>' + SHADOW.format('(<slot></slot>)') + '<slot></slot>!</x-b>')}Hi</x-a>", "(Hi!)"),
+        (CODE_ROWS, "```\nif a:\n\n    b | c\n```"),
+        (f"<pre><code>{CODE_ROWS}</code></pre>", "```\nif a:\n\n    b | c\n```"),
+        ("<table><tr><td>33<td class=code>FR<tr><td>49<td class=code>DE</table>", "| 49 | DE |"),
     ],
-    ids=range(27),
+    ids=itertools.count(),
 )
 def test_a_page_that_is_no_article_is_not_lost(page, kept):
     assert kept in markdown_of(page)[0]

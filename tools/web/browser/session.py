@@ -19,7 +19,7 @@ from herma.tools.tool import Picture
 from herma.tools.web.browser import Seen, Step
 from herma.tools.web.browser.downloads import Transfer
 from herma.tools.web.browser.gate import Gate
-from herma.tools.web.browser.snapshot import MAX_DEPTH, Element, render
+from herma.tools.web.browser.snapshot import MARK, MAX_DEPTH, Element, render
 from herma.tools.web.http import parse_url
 from herma.tools.web.settings import CurrentConfig
 
@@ -30,10 +30,6 @@ HURRIED_SECONDS = (0.5, 3)
 MAX_ELEMENTS, MAX_CHARACTERS = 50_000, 20_000_000
 _TOO_LARGE = f"This page is too large for a snapshot, which takes {MAX_ELEMENTS:,} elements. Read it with web_fetch."
 _BASE_AND_SIZE = "document.baseURI, document.querySelectorAll('*').length, document.body?.textContent.length ?? 0"
-# What a snapshot would not show: that a price is struck out, and that a cell moves its neighbours to other columns.
-_MARK = """document.querySelectorAll('s, strike').forEach(each => each.role ??= 'deletion');
-    document.querySelectorAll('[rowspan], [colspan]').forEach(each =>
-        each.rowSpan * each.colSpan > 1 && (each.ariaLabel ??= `(rows: ${each.rowSpan}, columns: ${each.colSpan})`))"""
 # Chromium says this in a bubble that is no part of the page.
 _OBJECTION = "document.activeElement?.matches(':user-invalid') ? document.activeElement.validationMessage : ''"
 # A snapshot shows labels, and one option's label may be another's value.
@@ -249,10 +245,11 @@ class Session:
 
     async def _look(self, page: Page) -> View:
         url = page.url
-        base, count, length, objection = await page.evaluate(f"{_MARK}; [{_BASE_AND_SIZE}, {_OBJECTION}]")
+        base, count, length, objection = await page.evaluate(f"[{_BASE_AND_SIZE}, {_OBJECTION}]")
         is_too_large = count > MAX_ELEMENTS or length > MAX_CHARACTERS
+        blocks = {} if is_too_large else await page.evaluate(MARK)
         tree = [_TOO_LARGE] if is_too_large else await _tree_of(page, self._config().timeout)
-        lines, elements = render(tree, base)
+        lines, elements = render(tree, base, blocks)
         lines[:0] = [
             f"Title: {await page.title()}",
             *[f"The field in focus is not valid: {objection}"] * bool(objection),
