@@ -4,13 +4,12 @@ import ast
 import json
 import os
 import re
-import shutil
-import subprocess
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
 from herma import HermaError
+from herma.resources import programs
 from herma.resources.secrets import MASK
 from herma.skills import commands, sources
 from herma.skills.document import MAX_DESCRIPTION, MAX_NAME, Document
@@ -84,10 +83,5 @@ def _check_script(name: str, text: str) -> None:
 
 
 def _check_with(program: list[str], what: str, script: str, advice: str = "") -> None:
-    """These programs only parse. Where one is not installed, the script could not be run here either."""
-    if not (script.strip() and shutil.which(program[0])):
-        return
-    done = subprocess.run(program, input=script.encode(errors="replace"), capture_output=True, timeout=20, cwd="/")
-    if done.returncode:
-        problem = " ".join(done.stderr.decode(errors="replace").replace("bash: ", "").split())[:300]
+    if problem := programs.complaint(program, script):
         raise HermaError(f"{what} does not parse: {problem}.{advice}")

@@ -1,6 +1,7 @@
 """The file tools. They need the `exec` scope: reading or writing any file is as strong as running a command."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -64,6 +65,9 @@ async def file_read(
             page = _page(path, data, line, lines, size)
             if "note" in page and not editing.is_wide(head) and (total := await file.count_lines()):
                 page["note"] += f" The last is {total}."
+            is_home = path.rstrip("/").removesuffix("/.config") in ("~", os.environ.get("HOME"))
+            if is_home and (gaps := call.services.machines.get(backend).backend.blind_spot(f"ls {path}")):
+                page["note"] = f"{page.get('note', '')} {gaps}".strip()
             return page | {"outside": path} if _ARRIVALS.intersection(Path(path.lower()).parts) else page
         if kind == "picture":
             return {"text": "A picture.", "outside": path, "_pictures": [await reading.picture_in(file)]}

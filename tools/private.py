@@ -31,9 +31,17 @@ CREDENTIALS = [*_CREDENTIALS.split(), *(f"Library/Application Support/{app}" for
 SERVER_HOME = "HERMA_SERVER_HOME"  # a worker sets it, since it may share a machine with its server
 _NAMED_BY_VARIABLES = ("XDG_RUNTIME_DIR", "KUBECONFIG", SERVER_HOME)
 _MOVED_BY_VARIABLES = {"XDG_CONFIG_HOME": ".config/", "XDG_DATA_HOME": ".local/share/", "CARGO_HOME": ".cargo/"}
-# The settings that git and toolchains need: dotfiles by their names' endings, and folders in ~/.config.
-OPEN_DOTFILES = r"(git(config|ignore|attributes|message)[^/]*|-versions?|(nvm|asdf|conda)rc|mise.toml|editorconfig)$"
-OPEN_CONFIGS = ("git", "jj", "pip", "uv", "pypoetry", "conda", "ruff", "go", "nvm", "yarn", "composer", "mise", "nix")
+# What git, toolchains, formatters and linters go by: dotfiles by their names, and entries of ~/.config.
+OPEN_DOTFILES = (
+    r"(git(config|ignore|attributes|message)[^/]*|-versions?|(nvm|asdf|conda|shellcheck|pylint)rc|editorconfig|flake8"
+    r"|(prettier|eslint|stylelint|markdownlint)[^/]*|clang-(format|tidy)|rspec|\.(rg|fd)?ignore"
+    r"|(mise|ruff|rustfmt|clippy|mypy|isort|golangci|rubocop)\.(toml|ini|cfg|ya?ml))$"
+)
+_OPEN_CONFIGS = """
+    git jj pip uv pypoetry conda go nvm asdf yarn composer mise nix
+    ruff black mypy pylintrc flake8 pycodestyle rustfmt rubocop yamllint shellcheckrc
+"""
+OPEN_CONFIGS = _OPEN_CONFIGS.split()
 
 
 def real(path: Path | str) -> Path:
@@ -50,15 +58,28 @@ def credentials(env: Mapping[str, str]) -> list[str]:
     return [*(f"{user_home}/{name}" for name in CREDENTIALS), *moved_credentials(env)]
 
 
-def settings(env: Mapping[str, str]) -> list[str]:
-    """Dotfiles and what is in ~/.config. Any may hold keys, as rc files and histories do, so no list could be whole."""
+def settings(env: Mapping[str, str], in_use: Sequence[Path] = ()) -> list[str]:
+    """Dotfiles and what is in ~/.config. Any may hold keys, as rc files and histories do, so no list could be whole.
+
+    Of a folder that holds something open or `in_use`, as a repository of linked dotfiles does, it is the rest.
+    """
     home = real(Path.home())
-    found = [each for each in _entries(home) if each.name.startswith(".") and os.path.isfile(each)]
-    found = [each for each in found if not re.search(OPEN_DOTFILES, each.name)]
+    files = [each for each in _entries(home) if each.name.startswith(".") and os.path.isfile(each)]
+    is_open = {each.path: bool(re.search(OPEN_DOTFILES, each.name)) for each in files}
     for folder in {real(home / ".config"), real(home / env.get("XDG_CONFIG_HOME", ""))} - {home}:
-        found += [each for each in _entries(folder) if each.name not in OPEN_CONFIGS]
-    paths = (os.path.realpath(each) if each.is_symlink() else each.path for each in found)
-    return [path for path in paths if not f"{home}/".startswith(f"{path.rstrip('/')}/")]
+        is_open |= {each.path: each.name in OPEN_CONFIGS for each in _entries(folder)}
+    needed = [*map(real, in_use), *(real(path) for path in is_open if is_open[path])]
+    settled = {str(path) for path in (home, *home.parents, *needed)}
+    holding = {str(folder) for path in needed for folder in path.parents}
+    entries, found = list(is_open), []
+    for entry in entries:  # it grows
+        if (path := os.path.realpath(entry) if os.path.islink(entry) else entry) not in settled:
+            settled.add(path)
+            if path in holding:
+                entries += [each.path for each in _entries(Path(path))]
+            else:
+                found.append(path)
+    return found
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

@@ -113,6 +113,7 @@ async def test_settings_at_home_are_hidden_but_for_the_toolchains_and_the_projec
     put(home / ".config/work/git", "[core]\n\texcludesFile = ~/.ignored\n")
     assert await run(editor, shlex.join(["cat", *map(str, needed)])) == "open" * len(needed)
     secrets += [linked, home / ".zshrc", put(home / ".env.local"), put(home / ".config/later/key")]
+    secrets.append(put(home / ".config/work/key"))
     for path in secrets:
         assert "hides" in await fail(editor, f"cat {path}")
     assert await run(editor, "bash -lc 'echo quiet' 2>&1") == "quiet\n"
@@ -122,6 +123,63 @@ async def test_settings_at_home_are_hidden_but_for_the_toolchains_and_the_projec
     await fail(editor, "echo x >>~/.zshrc || echo x >>~/.config/any/key || cat ~/.env")
     for path in (".zshrc", ".vimrc"):
         (home / path).unlink()
+
+
+@pytest.mark.usefixtures("_needs_sandbox")
+async def test_work_in_a_developers_home_goes_as_outside_or_a_note_says_why(fresh):
+    home, repository = fresh.user_home, fresh.user_home / ".config/dotfiles"
+    fresh.configure("", backend=None)
+    links = {
+        ".gitconfig": "[include]\npath = .who",
+        ".who": "[user]\nname = Ana",
+        ".tool-versions": "go 1",
+        ".zshrc": "",
+    }
+    for name, text in links.items():
+        (home / name).symlink_to(put(repository / "home" / name, text))
+    (home / ".config/git").mkdir()
+    (home / ".config/git/ignore").symlink_to(put(home / ".never", "*.log"))
+    (home / ".config/nvim").symlink_to(put(repository / "nvim/init.lua").parent)
+    put(home / ".config/scripts/greet", "echo hello").chmod(0o755)
+    for name in (".prettierrc.json", ".config/black", ".npmrc", ".curlrc", ".bashrc"):
+        put(home / name)
+    on_host(fresh.project, "git init -q; touch a.log a.txt")
+    on_host(repository, f"git init -q; git add .; {GIT} commit -qm a")
+    work = "git config user.name; git status -s; greet; bash -c 'cd; cat .tool-versions .prettierrc.json .config/black'"
+    async with fresh.editor(env={"PATH": f"{home}/.config/scripts:{os.defpath}"}) as editor:
+        assert await use(editor, "shell", command=work) == await use(editor, "shell", command=work, backend="local")
+        for command, cause in {
+            "ls -a ~": "most dotfiles",
+            "grep -rs x $HOME/.config": "most dotfiles",
+            f"test -f {home}/.zshrc": "most dotfiles",
+            f": {'long ' * 50}; CI=1 npx --version &>/dev/null": ".npmrc from npx",
+            "if true; then curl -V; fi": ".curlrc from curl",
+            "git log HEAD~ &>/dev/null; ls ~/.cargo/bin &>/dev/null; wget -V": "",
+        }.items():
+            note = (await use(editor, "shell", command=command)).get("note", "")
+            assert cause in note and bool(cause) == bool(note), command
+        assert "most dotfiles" in (await use(editor, "file_read", path="~/.config"))["note"]
+    async with fresh.editor(cwd=home / ".config/nvim") as editor:
+        await run(editor, "echo x >>~/.config/nvim/init.lua && ! cat ../home/.zshrc")
+        assert "from git" in (await use(editor, "shell", command="git status"))["note"]
+
+
+@pytest.mark.usefixtures("_needs_sandbox")
+async def test_herma_runs_no_program_from_a_folder_on_path_that_the_sandbox_can_write(fresh):
+    fresh.configure("", backend=None)
+    folder, mark = fresh.project / ".venv/bin", fresh.user_home / "ran"
+    fresh.env["PATH"] = f"{folder}:{fresh.env['PATH']}"
+    for name in ("bash", "node", "head", "base64", "mkdir", "tool"):
+        put(folder / name, f"#!/bin/sh\necho {name} >>{mark}").chmod(0o755)
+    async with fresh.editor() as editor:
+        files = {"scripts/a.js": "1", "scripts/b.sh": "for"}
+        assert "not parse" in await refusal(editor, "skill_save", name="a", description="A.", body="A.", files=files)
+        await use(editor, "file_write", path="new/a", content="a", backend="local")
+        assert await use(editor, "file_read", path="new/a", backend="local") == {"text": "a"}
+        assert not mark.exists()
+        job = await use(editor, "shell", command="tool", backend="local", background=True)
+        await use(editor, "task", id=job["task"], action="wait")
+        assert mark.read_text() == "tool\n"
 
 
 async def test_credentials_that_a_later_client_has_moved_are_hidden_too(editor, boxed):

@@ -78,6 +78,8 @@ class Backend(ABC, Generic[OptionsT]):
     """Whether it is a machine of the owner's, which `destroy` leaves alone. Herma then tidies up when it leaves."""
     is_billed: ClassVar[bool] = False
     """Whether it costs money while awake. If so, it also hibernates when the daemon stops."""
+    address = ""
+    """Tells apart the borrowed machines that its settings may name. Empty if they cannot name another."""
 
     def __init__(self, name: str, options: OptionsT, home: Path) -> None:
         self.name = name
@@ -121,7 +123,7 @@ class Backend(ABC, Generic[OptionsT]):
             return f"{wish.project} is on Herma's machine. On {self.name}, work starts in {self.place(wish).folder}."
         return ""
 
-    def blind_spot(self, command: str) -> str:
+    def blind_spot(self, command: str, project: Path | None = None) -> str:
         """A note, if the command would give a wrong picture of the owner's machine without failing."""
         return ""
 

@@ -16,6 +16,7 @@ from docker.errors import APIError, DockerException, ImageNotFound
 from pydantic import Field
 
 from herma import HermaError
+from herma.resources.programs import trusted
 from herma.tools.backends.base import BASH, Process, Report, Wish
 from herma.tools.backends.container import SCRATCH, WORKSPACE, Container, ContainerOptions
 from herma.tools.backends.local import READ_BYTES, SocketProcess
@@ -101,7 +102,7 @@ class Docker(Container[DockerOptions]):
     async def _with_engine(self, host: str, work: Callable[[Any], T], env: Mapping[str, str]) -> T:
         def run() -> T:
             # Credential helpers inherit the daemon's environment, so what a command would not get is blanked.
-            helpers_env = dict.fromkeys(os.environ, "") | dict(env)
+            helpers_env = dict.fromkeys(os.environ, "") | dict(env) | {"PATH": trusted(env.get("PATH", ""))}
             try:
                 with docker.APIClient(host, timeout=self.options.connect_timeout, credstore_env=helpers_env) as api:
                     api.timeout = REQUEST_SECONDS

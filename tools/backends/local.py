@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from herma import HermaError
+from herma.resources import programs
 from herma.tools.backends.base import BASH, Backend, Options, Place, Process, Report, Wish
 
 READ_BYTES = 2**18
@@ -47,8 +48,8 @@ class SocketProcess:
 
 
 def find_bash(env: Mapping[str, str]) -> str:
-    if not (bash := shutil.which(BASH[0], path=f"{env.get('PATH', '')}:{os.defpath}")):
-        raise HermaError("Commands need bash, and it is not on PATH. Install it.")
+    if not (bash := shutil.which(BASH[0], path=programs.trusted(env.get("PATH", "")))):
+        raise HermaError("Commands need bash, and it is not installed in a usual place. Install it.")
     return bash
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import Field
 
 from herma import HermaError
-from herma.resources import posix
+from herma.resources import posix, programs
 from herma.tools.backends.base import BASH, Process, Report, Wish, digest
 from herma.tools.backends.container import WORKSPACE, Container, ContainerOptions
 from herma.tools.backends.local import remove_folder, start_here
@@ -64,10 +64,11 @@ class Singularity(Container[SingularityOptions]):
     async def _start(self, env: Mapping[str, str], report: Report) -> str:
         options = self.options
         names = [os.path.expanduser(options.program)] if options.program else ["apptainer", "singularity"]
-        if not (program := next(filter(None, (shutil.which(name, path=env.get("PATH")) for name in names)), None)):
+        env = {**env, "PATH": programs.trusted(env.get("PATH", ""))}
+        if not (program := next(filter(None, (shutil.which(name, path=env["PATH"]) for name in names)), None)):
             raise HermaError(
                 f"The backend {self.name} needs {' or '.join(names)}, so nothing was run. "
-                f"Install Apptainer, or set `backends.{self.name}.program`."
+                f"Install Apptainer, or set `backends.{self.name}.program` to its whole path."
             )
         workspace = self._shared_folder() or self._files / "workspace"
         # Changes to one image would corrupt another.
@@ -100,7 +101,7 @@ class Singularity(Container[SingularityOptions]):
             is_address = "://" in source or source.partition(":")[0].endswith(("-archive", "-daemon"))
             draft, address = image.with_suffix(".part"), source if is_address else f"docker://{source}"
             # The caller's own config folder holds its registry logins, and mksquashfs may lie beside the program.
-            env = {**env, "PATH": f"{env.get('PATH', os.defpath)}:{self._env(program)['PATH']}"}
+            env = {**env, "PATH": f"{env['PATH']}:{self._env(program)['PATH']}"}
             await self._run(program, "build", "--force", str(draft), address, env=env, report=report)
             draft.replace(image)
         return image
@@ -108,7 +109,7 @@ class Singularity(Container[SingularityOptions]):
     def _env(self, program: str) -> dict[str, str]:
         """The same for every caller, since the list of instances is kept in the config folder."""
         config = str(self._files / "config")
-        path = f"{Path(program).parent}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+        path = f"{Path(program).parent}:{programs.SYSTEM_PATH}"
         # With limits, systemd is asked for a cgroup.
         bus = {name: os.environ[name] for name in ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS") if name in os.environ}
         folders = {"HOME": str(Path.home()), "APPTAINER_CONFIGDIR": config, "SINGULARITY_CONFIGDIR": config}

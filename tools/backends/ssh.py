@@ -12,7 +12,8 @@ import asyncssh
 from pydantic import AliasChoices, Field
 
 from herma import HermaError
-from herma.tools.backends.base import BASH, Backend, Options, Place, Process, Report, Wish
+from herma.resources.programs import trusted_first
+from herma.tools.backends.base import BASH, Backend, Options, Place, Process, Report, Wish, digest
 from herma.tools.backends.local import READ_BYTES
 
 KEEPALIVE_SECONDS = 15
@@ -41,6 +42,7 @@ class Ssh(Backend[SshOptions]):
 
     def __init__(self, name: str, options: SshOptions, home: Path) -> None:
         super().__init__(name, options, home)
+        self.address = digest(options.host, options.port, options.user)
         self._connections: list[asyncssh.SSHClientConnection] = []
 
     def place(self, wish: Wish) -> Place:
@@ -93,7 +95,8 @@ class Ssh(Backend[SshOptions]):
         if found.known_hosts is None:  # `UserKnownHostsFile none` would let any key pass
             settings["known_hosts"] = ([], [], [])
         if found.proxy_command:  # or it would inherit the daemon's keys
-            settings["proxy_command"] = ["env", "-i", *map("=".join, env.items()), *found.proxy_command]
+            passed = {**env, "PATH": trusted_first(env.get("PATH", ""))}
+            settings["proxy_command"] = ["/usr/bin/env", "-i", *map("=".join, passed.items()), *found.proxy_command]
         jump = None
         if isinstance(found.tunnel, str):
             earlier, _, last = found.tunnel.rpartition(",")

@@ -99,7 +99,7 @@ class Commands:
                     await shell.close()
                     if command.sets_stage:
                         _add_note(task, "Later commands took over the shell, so its folder and variables did not last.")
-        _explain(task, machine, command.wish)
+        _explain(task, machine, command.wish, command.text)
 
     async def _queue_up(self, command: Command, state: str, cleanup: ExitStack) -> None:
         """Wait for a quick command. For a slow one, only if it was sent along and sets the stage."""
@@ -234,9 +234,10 @@ def _note_timeout(task: Task, seconds: float) -> None:
     _add_note(task, f"It timed out after {seconds:g} s and was killed. Raise `timeout`, or use `background`.")
 
 
-def _explain(task: Task, machine: Machine, wish: Wish) -> None:
+def _explain(task: Task, machine: Machine, wish: Wish, text: str = "") -> None:
     """Whatever the exit code, since a pipe hides it."""
-    _add_note(task, machine.backend.explain(wish, output := task.view()[0]) or machine.backend.blind_spot(task.title))
+    backend, output = machine.backend, task.view()[0]
+    _add_note(task, backend.explain(wish, output) or backend.blind_spot(text or task.title, wish.project))
     if _WANTS_TERMINAL.search(output):
         _add_note(task, "There is no terminal. Give the answer as an option, or use `background` and send it as input.")
 

@@ -1,8 +1,10 @@
 # Herma's own shell in a place: it moves files, starts and watches background commands, and ends processes.
-# Set beforehand: scratch and folder (both may start with ~/), running (a file's prefix in scratch), kept_days.
+# Set beforehand: scratch and folder (both may start with ~/), running (a file's prefix in scratch), kept_days,
+# and own_path, where the PATH may lead to a program that a sandbox left: a file is read without asking the owner.
 
 scratch=${scratch/#\~/$HOME} folder=${folder/#\~/$HOME}
 running=$scratch/$running
+jobs_path=$PATH PATH=${own_path:-$PATH}
 shopt -s nullglob
 
 # A batch item starts this in an empty place, and each process that is spared there counts.
@@ -201,7 +203,7 @@ remove_file() {
 # Of the output, so many KiB are kept, and its end. `head` would do that too, but holds back what it has read.
 start_job() {
     local job=$scratch/$1 watcher='trap "" HUP
-        { "$BASH" --noprofile --norc "$0/script"; echo $? >"$0/code"; } 2>&1 | {
+        { PATH=$2 "$BASH" --noprofile --norc "$0/script"; echo $? >"$0/code"; } 2>&1 | {
             (trap "" XFSZ; ulimit -f "$1"; exec cat) ||
                 { printf "\n[Output is missing here: it passed the limit, or the disk was full.]\n" && tail -c 4000; }
         } >>"$0/output"
@@ -210,7 +212,7 @@ start_job() {
     mkfifo "$job/input" && : >"$job/output" || return
     set -m # a process group of its own
     # The pipe is opened before the fork, since what is written to it while nobody holds it is lost.
-    { HERMA_COMMAND=$1 "$BASH" --noprofile --norc -c "$watcher" "$job" "$2" <&0 &>/dev/null & } <>"$job/input"
+    { HERMA_COMMAND=$1 "$BASH" --noprofile --norc -c "$watcher" "$job" "$2" "$jobs_path" <&0 &>/dev/null & } <>"$job/input"
     echo $! >"$job/pid"
 }
 

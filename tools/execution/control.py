@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 
 from herma import HermaError
+from herma.resources.programs import SYSTEM_PATH
 from herma.resources.tasks import KEPT_OUTPUT_DAYS
 from herma.tools.backends.base import Place, Process
 from herma.tools.execution.stream import LinkLost, Stream, assignments, command_line, in_one_read, new_mark, script
@@ -59,6 +60,7 @@ class Control:
             return self._stream
         stream, running = Stream(await self.start_bash(), self.backend), f"running-{new_mark()}-"
         settings = assignments(scratch=self.scratch, folder=self.folder, running=running, kept_days=KEPT_OUTPUT_DAYS)
+        settings += f" {assignments(own_path=SYSTEM_PATH if self._is_here else '')}"
         try:
             await stream.send(f"exec 217>&1; {settings}\n{in_one_read(script('control.bash'))}")
             stream.line_end = b"\0"

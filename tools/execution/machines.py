@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import json
 import logging
 import os
 import pkgutil
@@ -29,7 +30,7 @@ BUILT_IN = ("local", "sandbox")
 MAX_PLACES = 16
 MAX_PARKED_SHELLS = 32
 STOP_SECONDS = 15  # `herma stop` kills the daemon after 20
-_COPY = "copy"
+_COPY, _HOST = "copy", "host"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Machine:
     def __init__(self, backend: Backend[Any], table: Table) -> None:
         self.backend = backend
         self.table = table
-        self.state_prefix = f"shell-{backend.label}-"
+        self.state_prefix = f"shell-{backend.label}-{backend.address}"
         """How the files of its shells' state start. Other backends and homes may share their folder."""
         self.doubt = ""
         self.users = 0
@@ -86,6 +87,7 @@ class Machine:
         self._last_use = time.monotonic()
         self._changing = asyncio.Lock()
         self._dozing: asyncio.Task[None] | None = None
+        self._tidying: asyncio.Task[object] | None = None
         # It outlasts a crash, so that the next daemon knows what may still be running up a bill.
         self._awake = backend.home / "backends" / f"{backend.name}.awake"
 
@@ -133,8 +135,39 @@ class Machine:
 
     def copies(self) -> dict[str, Path]:
         """Their prefixes and records."""
-        records = self.backend.home.glob(f"backends/*{_COPY}")
-        return {each.suffix[1 : -len(_COPY)]: each for each in records if each.stem == self.backend.name}
+        return self._records(_COPY)
+
+    def hosts(self) -> dict[str, Path]:
+        """The addresses where it has left something, and records of the settings that reached them."""
+        return self._records(_HOST)
+
+    def _records(self, kind: str) -> dict[str, Path]:
+        records = self.backend.home.glob(f"backends/*{kind}")
+        return {each.suffix[1 : -len(kind)]: each for each in records if each.stem == self.backend.name}
+
+    async def leave_earlier_hosts(self, wish: Wish) -> list[str]:
+        """Erase what it left where its settings used to lead. Returns those hosts that could not be reached."""
+        earlier = {
+            path: json.loads(path.read_text()) for at, path in self.hosts().items() if at != self.backend.address
+        }
+        for record, table in earlier.items():
+            with suppress(HermaError):
+                old = Machine(make_backend(self.backend.name, table, self.backend.home), table)
+                control = Control(old.backend.name, old.backend.place(wish), is_here=False)
+                control.start_bash = partial(old.backend.start_bash, wish, lambda line: None)
+                try:
+                    await control.request("erase_scratch", old.state_prefix, *self.copies())
+                    record.unlink(missing_ok=True)
+                finally:
+                    await control.close()
+                    await old.backend.hibernate()
+        return [table["host"] for record, table in earlier.items() if record.exists()]
+
+    async def _tidy_up(self, wish: Wish) -> None:
+        while any(machine.users for machine in self.earlier):  # their shells would save their state again
+            await asyncio.sleep(1)
+        if not self.successor and (left := await self.leave_earlier_hosts(wish)):
+            logger.warning("The backend %s could not erase its shells' state on %s", self.backend.name, ", ".join(left))
 
     async def erase(self, wish: Wish, *prefixes: str) -> None:
         """Delete what is in its scratch folder under names that start so."""
@@ -186,7 +219,12 @@ class Machine:
     async def _start_bash(self, wish: Wish, room: str, report: Report) -> Process:
         async with self._changing:
             self.backend.record("awake").touch()
-            return await self.backend.start_bash(replace(wish, room=room), report)
+            process = await self.backend.start_bash(replace(wish, room=room), report)
+        if not self._tidying:  # only once the new settings work, so that a typing mistake costs nothing
+            if self.backend.address:
+                self.backend.record(f"{self.backend.address}{_HOST}").write_text(json.dumps(dict(self.table)))
+            self._tidying = asyncio.create_task(self._tidy_up(wish), context=contextvars.Context())
+        return process
 
     async def _hibernate_when_idle(self) -> None:
         while self.is_awake and not self.is_busy and not self.successor:  # the last user to leave starts this again
@@ -232,7 +270,8 @@ class Machines:
         records = sorted(self._home.glob(f"backends/*.{prefix}{_COPY}"))
         for record in records:
             with suppress(HermaError):
-                await self.get(record.stem).erase(wish, prefix)
+                await (machine := self.get(record.stem)).leave_earlier_hosts(wish)
+                await machine.erase(wish, prefix)
         return [record.stem for record in records if record.exists()]
 
     def named_as_hidden(self, wish: Wish) -> list[Path]:

@@ -20,37 +20,20 @@ from pydantic import AfterValidator, BeforeValidator, StringConstraints
 
 from herma import HermaError
 from herma.resources import posix
+from herma.resources.programs import SYSTEM_PATH
 from herma.tools.backends.base import BASH, Backend, Options, Place, Process, Report, Wish, digest
 from herma.tools.backends.local import READ_BYTES, SocketProcess, find_bash, remove_folder
 from herma.tools.backends.sandbox import boundary as paths
-from herma.tools.backends.sandbox import walls
+from herma.tools.backends.sandbox import notes, walls
 from herma.tools.backends.sandbox.spawner import LENGTH_BYTES
 from herma.tools.backends.sandbox.view import View, mend
 from herma.tools.private import credentials, is_under, moved_credentials, real, settings
 
 START_SECONDS = 20
 IS_MAC = sys.platform == "darwin"
-# Never the client's PATH, which may lead into a project.
-SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 CACHES = """XDG_CACHE_HOME PIP_CACHE_DIR UV_CACHE_DIR UV_PYTHON_INSTALL_DIR npm_config_cache PNPM_HOME
     YARN_CACHE_FOLDER BUN_INSTALL_CACHE_DIR CARGO_HOME GOPATH GOMODCACHE GOCACHE GRADLE_USER_HOME"""
 HOST_ONLY = ("SSH_AUTH_SOCK", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "DOCKER_HOST", "WSL_INTEROP")
-
-_OFFLINE = re.compile(
-    r"network is unreachable|failure in name resolution|could(n't| not) resolve (host|proxy)|name or service not known"
-    r"|nodename nor servname|temporary failure resolving|EAI_AGAIN|ENETUNREACH|ENOTFOUND|dns error|dial tcp: lookup",
-    re.IGNORECASE,
-)
-_REFUSED = re.compile(r"connection refused|ECONNREFUSED|failed to connect to (localhost|127\.0\.0\.1)", re.IGNORECASE)
-_LISTS_PROCESSES = re.compile(
-    r"(?:^|[;&|(!\n]|\bif )[ \t]*+(?:ps|pgrep|pkill|pidof|killall|top|lsof|ss|netstat)(?![^\s;|)])"
-)
-_READ_ONLY = re.compile(
-    r"read-only file system|EROFS|\.git\b.*resource busy" + ("|operation not permitted" if IS_MAC else ""),
-    re.IGNORECASE,
-)
-_NO_SOCKETS = re.compile(r"address family not supported|EAFNOSUPPORT|connect to the Docker daemon", re.IGNORECASE)
-_UNSEEN = re.compile(r"no such file|permission denied|not a regular file|ENOENT|EACCES", re.IGNORECASE)
 
 _OneOrMore = BeforeValidator(lambda paths: [paths] if isinstance(paths, str) else paths)
 WholePath = Annotated[str, StringConstraints(pattern=r"^(/|~/)")]
@@ -130,6 +113,8 @@ class Sandbox(Backend[SandboxOptions]):
         """How many sandboxes could not be mended, for each project with and without the network."""
         self._doors: set[Path] = set()
         self._views: dict[Path, View] = {}
+        self._missed: dict[Path | None, notes.Missed] = {}
+        self._user_home = str(Path.home())
         self._mending = threading.Lock()
 
     def has_network(self, wish: Wish) -> bool:
@@ -200,25 +185,13 @@ class Sandbox(Backend[SandboxOptions]):
         await asyncio.to_thread(remove_folder, self.home / "sandboxes" / self.name)
 
     def explain(self, wish: Wish, output: str) -> str:
-        leave = 'If it must, ask for backend="local".'
-        if not wish.network and _OFFLINE.search(output):
-            return "The sandbox has no network. Run it again with `shell` and network=true."
-        if not wish.network and _REFUSED.search(output):
-            return "The sandbox has a loopback of its own. A server that was started outside it needs network=true."
-        if _READ_ONLY.search(output):
-            return (
-                "The sandbox writes only to the project and $TMPDIR, and not to what later runs on the host, "
-                f"such as git's hooks and config or editors' settings. {leave}"
-            )
-        if _NO_SOCKETS.search(output):
-            return f"The sandbox cannot use local sockets. {leave}"
-        if unseen := self._unseen(wish, "\n".join(line for line in output.splitlines() if _UNSEEN.search(line))):
-            return f"The sandbox hides {unseen}. {leave}"
-        return ""
+        if note := notes.about_output(output, has_network=wish.network):
+            return note
+        unseen = self._unseen(wish, "\n".join(line for line in output.splitlines() if notes.UNSEEN.search(line)))
+        return f"The sandbox hides {unseen}. {notes.LEAVE}" if unseen else ""
 
-    def blind_spot(self, command: str) -> str:
-        is_blind = _LISTS_PROCESSES.search(command)
-        return 'The sandbox sees only its own processes. The machine\'s need backend="local".' if is_blind else ""
+    def blind_spot(self, command: str, project: Path | None = None) -> str:
+        return notes.about_command(command, self._missed.get(project, {}), self._user_home)
 
     def locate(self, wish: Wish, path: str) -> str:
         written, shared = Path(os.path.normpath(path)), [wish.project, self.home, *map(Path, self.options.writable)]
@@ -230,11 +203,11 @@ class Sandbox(Backend[SandboxOptions]):
 
     def _unseen(self, wish: Wish, failures: str) -> Path | None:
         """A path named there that the sandbox hides, and that a command on the host would have found."""
-        folder, hidden = self._folder(wish), self._hidden(wish) if failures else []
-        for name in re.findall(r"(?<![\w.:/])~?/[^\s:'\"`\u2019]+", failures)[:20]:
-            path = Path(os.path.normpath(os.path.expanduser(name)))
-            if is_under(path, [folder, self.home / "skills"]) or not os.path.exists(path):
-                continue
+        names = re.findall(r"(?<![\w.:/])~?/[^\s:'\"`\u2019]+", failures)[:20]
+        found = [path for name in names if os.path.exists(path := Path(os.path.normpath(os.path.expanduser(name))))]
+        found = [path for path in found if not is_under(path, [self._folder(wish), self.home / "skills"])]
+        hidden = self._hidden(wish) if found else []
+        for path in found:
             if is_under(real(path), [place for place in hidden if not wish.project.is_relative_to(place)]):
                 return path
             is_bound = is_under(path, [wish.project, *([] if is_under(path, hidden) else [Path.home()])])
@@ -258,9 +231,11 @@ class Sandbox(Backend[SandboxOptions]):
     def _hidden(self, wish: Wish) -> list[Path]:
         env, project = {**os.environ, **wish.env}, real(wish.project)
         readable, writable = _whole(self.options.readable), _whole(self.options.writable)
-        for_git = (each for path in paths.global_git_files(Path.home(), env) for each in (path, *path.parents))
-        needed = {*writable, *for_git}
-        found = (path for path in map(Path, settings(env)) if not (path in needed or is_under(path, [project])))
+        on_path = (Path(folder) for folder in env.get("PATH", "").split(":") if os.path.isabs(folder))
+        in_use = [*paths.global_git_files(Path.home(), env), *on_path]
+        found = (
+            path for path in map(Path, settings(env, in_use)) if not (path in writable or is_under(path, [project]))
+        )
         usual = (path for path in (*map(real, credentials(env)), *found) if path not in readable)
         return [*map(real, [self.home, *self.named_as_hidden(wish)]), *usual]
 
@@ -297,7 +272,10 @@ class Sandbox(Backend[SandboxOptions]):
             sockets=self.options.sockets,
             covered=[real(Path(path)) for path in self.covered],
         )
-        return replace(boundary, watched=walls.in_sight([*hidden, *self.named_as_hidden(wish)], boundary))
+        named = self.named_as_hidden(wish)
+        unasked = [path for path in hidden if path not in (self.home, *named)]
+        self._missed[wish.project] = notes.missed_by_programs(unasked, project, user_home)
+        return replace(boundary, watched=walls.in_sight([*hidden, *named], boundary))
 
     async def _launch(self, wish: Wish, door: Path) -> None:
         def prepare() -> tuple[View, list[str]]:

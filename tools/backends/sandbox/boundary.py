@@ -80,10 +80,12 @@ def kept_paths(project: Path, repositories: Sequence[Path]) -> list[Path]:
 
 def global_git_files(user_home: Path, env: Mapping[str, str]) -> list[Path]:
     """Without them, git would silently commit under another name, and stage what the owner ignores."""
-    found = [user_home / ".gitconfig", user_home / (env.get("XDG_CONFIG_HOME") or ".config") / "git/config"]
+    folder = user_home / (env.get("XDG_CONFIG_HOME") or ".config") / "git"
+    found = [user_home / ".gitconfig", *(folder / name for name in ("config", "ignore", "attributes"))]
     for config in found:  # it grows
         for value in _NAMES_A_FILE.findall(_text(config)):
-            if (named := real(config.parent / os.path.expanduser(value.strip()))) not in found:
+            named = config.parent / os.path.expanduser(value.strip())
+            if (named := real(named.parent) / named.name) not in found:  # what a link includes lies beside the link
                 found.append(named)
     return found
 

@@ -127,7 +127,7 @@ def seatbelt(boundary: Boundary, door: Path) -> str:
         SEATBELT_NETWORK if boundary.network else "",
         rule(f"deny file-read* (require-all {is_closed})", "subpath", [configs]),
         rule("allow file-read*", "subpath", [configs / name for name in OPEN_CONFIGS]),
-        rule("allow file-read*", "subpath", global_git_files(boundary.user_home, os.environ)),
+        rule("allow file-read*", "subpath", map(real, global_git_files(boundary.user_home, os.environ))),
         rule("allow file-read-metadata", "literal", [configs]),
         *(rule(verdict, "subpath", [path]) for path, verdict in sorted(layers, key=lambda layer: layer[0].parts)),
         rule("allow file-read-metadata", "literal", sorted({folder for path in writable for folder in path.parents})),
