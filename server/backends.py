@@ -106,12 +106,13 @@ class Backends(Machines, Feature):
             raise HermaError(f"{name} is the default. First choose another: `herma config set backend NAME`.")
         if machine.is_busy:
             raise HermaError(f"Commands are running on {name}. Let them end or cancel them; herma://tasks lists them.")
-        left = ""
+        wish = wish_of(call.caller)
+        left = await machine.leave_earlier_hosts(wish)
         if machine.backend.is_borrowed:
             try:
-                await machine.erase(wish := wish_of(call.caller), machine.state_prefix, *machine.copies())
+                await machine.erase(wish, machine.state_prefix, *machine.copies())
             except HermaError:  # or a host that is gone for good could never be removed
-                left = machine.backend.place(wish).scratch
+                left.append(machine.table.get("host", name))
         try:
             await machine.hibernate()
             if destroy:
@@ -121,6 +122,8 @@ class Backends(Machines, Feature):
         except HermaError as error:
             advice = f"To drop it as it is, run `herma config unset backends.{name}`."
             raise HermaError(f"{name} was not removed, and may still be running. {error} {advice}") from error
+        for record in machine.hosts().values():
+            record.unlink(missing_ok=True)
         await call.store.rules.remove(rule for rule in call.store.rules.ids if rule.backend == name)
         await asyncio.to_thread(change_settings, self._site.settings.home, {("backends", name): None})
         with_files = destroy and machine.backend.is_isolated  # else they are the owner's

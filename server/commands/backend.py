@@ -54,8 +54,8 @@ def remove(arguments: Namespace) -> None:
     done = asyncio.run(dial("cli").call("backend_remove", {"name": arguments.name, "destroy": arguments.destroy}))
     kept = ". Its folder is yours, so the files there are kept." if arguments.destroy else ". Its files are kept."
     print(f"Removed {arguments.name}" + (", with its files." if done["with_files"] else kept))
-    if done["left"]:
-        print(f"It could not be reached. If it was ever used, delete {done['left']} there: it holds shells' variables.")
+    for host in done["left"]:
+        print(f"{host} could not be reached. Delete ~/.local/state/herma there: it may hold shells' variables.")
 
 
 def _pairs(words: list[str]) -> list[tuple[str, str]]:

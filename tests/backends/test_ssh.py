@@ -215,7 +215,25 @@ async def test_removing_it_takes_its_shells_state_and_spares_that_of_others(serv
     assert "reached" not in box.herma.run("backend", "remove", "twin").stdout
     assert "of-the-twin" not in kept() and "of-the-first" in kept()
     link.cut()
-    assert "delete ~/.local/state/herma there" in box.herma.run("backend", "remove", box.name).stdout
+    assert "Delete ~/.local/state/herma there" in box.herma.run("backend", "remove", box.name).stdout
+
+
+async def test_its_shells_state_leaves_a_host_once_another_works_in_its_place(server, box):
+    def is_kept_on(host, word):
+        return any(word in each.read_text() for each in host.home.glob(".local/state/herma/shell-*"))
+
+    await box.run("export KEY=of-the-old")
+    set_options(box.herma, box.name, user="nobody-there")
+    await box.refusal("shell", command="true")
+    assert is_kept_on(server, "of-the-old")
+    with sshd() as other:
+        set_options(box.herma, box.name, **{"user": None, **other.options})
+        await box.run("export KEY=of-the-new")
+        await until(lambda: len(list(box.herma.home.glob(f"backends/{box.name}.*host"))) == 1)
+        assert not is_kept_on(server, "of-the-old") and is_kept_on(other, "of-the-new")
+        set_options(box.herma, box.name, **server.options)
+        assert "reached" not in box.herma.run("backend", "remove", box.name).stdout
+        assert not is_kept_on(other, "of-the-new")
 
 
 async def test_an_absent_or_silent_host_is_an_error_and_nothing_runs_here(box):
