@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from logging.handlers import RotatingFileHandler
 
 import herma
-from herma.resources import posix
+from herma.resources import posix, programs
 from herma.resources.store import Store
 from herma.resources.views import VIEWS
 from herma.server.admin import Admin
@@ -23,7 +23,7 @@ from herma.server.config import Settings
 from herma.server.door import Door
 from herma.server.feature import Feature
 from herma.server.gateway import Chats
-from herma.server.home import Home, own_environment
+from herma.server.home import COMMANDS_PATH, Home, own_environment
 from herma.server.honcho import Honcho
 from herma.server.jobs import Automation
 from herma.server.launch import MAX_MESSAGE_BYTES
@@ -57,6 +57,8 @@ def run_daemon(
     gc.enable()
     os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"  # huge pages round each of the index's arrays up
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Libraries look programs up too, as Docker's does its credential helpers.
+    os.environ["PATH"] = programs.trusted(os.environ.setdefault(COMMANDS_PATH, os.environ.get("PATH", "")))
     posix.allow_open_files(OPEN_FILES)  # macOS starts at 256, which a few editors and shells use up
     asyncio.run(Daemon(home, lock, binding, employer).run(listener))
 

@@ -13,19 +13,23 @@ _PASSED_NAMES = """
     SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS
 """
 _PASSED_PREFIXES = ("LC_", "XDG_")
+COMMANDS_PATH = "HERMA_COMMANDS_PATH"  # the PATH that a daemon was started with, before it narrowed its own
 
 
 def passed_environment() -> dict[str, str]:
     """The variables of this process that commands need and that hold no key."""
     names = set(_PASSED_NAMES.split())
-    return {
-        name: value for name, value in os.environ.items() if name.upper() in names or name.startswith(_PASSED_PREFIXES)
+    passed = {
+        name: os.environ[name] for name in os.environ if name.upper() in names or name.startswith(_PASSED_PREFIXES)
     }
+    return passed | ({"PATH": os.environ[COMMANDS_PATH]} if os.environ.get(COMMANDS_PATH) else {})
 
 
 def own_environment() -> dict[str, str]:
     """For Herma's own processes: also what Python and the Hugging Face cache go by."""
-    wanted = [name for name in os.environ if name.startswith(("PYTHON", "HF_")) and "TOKEN" not in name]
+    wanted = [
+        name for name in os.environ if name == "PATH" or (name.startswith(("PYTHON", "HF_")) and "TOKEN" not in name)
+    ]
     return passed_environment() | {name: os.environ[name] for name in wanted}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from herma import HermaError
+from herma.resources.programs import trusted_first
 from herma.server.hosts import jsonc
 
 Table = dict[str, Any]
@@ -79,8 +80,18 @@ def table_of(entry: Table) -> Table:
         raise HermaError("It has no `command` and no `url`.")
     if given.env_file:
         raise HermaError("`envFile` is not read. Write its variables into `env`.")
-    env, folder = {"PATH": os.environ.get("PATH", "")} | given.env, os.path.abspath(os.path.expanduser(given.cwd))
+    env, folder = {"PATH": _path_for(words[0])} | given.env, os.path.abspath(os.path.expanduser(given.cwd))
     return {"command": words[0], "args": words[1:] + given.args, "cwd": folder, "env": env}
+
+
+def _path_for(program: str) -> str:
+    """It finds the program that the owner means now, and not one that a sandbox leaves in a project later."""
+    path, meant = trusted_first(os.environ.get("PATH", "")), shutil.which(program)
+    return (
+        f"{os.path.dirname(os.path.abspath(meant))}:{path}"
+        if meant and meant != shutil.which(program, path=path)
+        else path
+    )
 
 
 def _is_entry(value: object) -> bool:

@@ -14,6 +14,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from herma import HermaError
+from herma.resources.programs import trusted_first
 from herma.server.config.plugins import ARGS_ELSEWHERE, PluginConfig
 from herma.server.home import passed_environment
 from herma.tools.tool import Arguments
@@ -119,10 +120,11 @@ class Connection:
                 config.url, http_client=await stack.enter_async_context(http), max_sse_event_size=MAX_EVENT_BYTES
             )
         else:
+            env = passed_environment()
             command = StdioServerParameters(
                 command=os.path.expanduser(config.command),
                 args=config.args,
-                env=passed_environment() | config.env,
+                env=env | {"PATH": trusted_first(env.get("PATH", ""))} | config.env,
                 cwd=os.path.expanduser(config.cwd or "~"),
                 encoding_error_handler="replace",
             )

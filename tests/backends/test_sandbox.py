@@ -166,7 +166,7 @@ async def test_work_in_a_developers_home_goes_as_outside_or_a_note_says_why(fres
 
 @pytest.mark.usefixtures("_needs_sandbox")
 async def test_herma_runs_no_program_from_a_folder_on_path_that_the_sandbox_can_write(fresh):
-    fresh.configure("", backend=None)
+    fresh.configure('[plugins.p]\ncommand = "node"\nargs = ["-e", "0"]', backend=None)
     folder, mark = fresh.project / ".venv/bin", fresh.user_home / "ran"
     fresh.env["PATH"] = f"{folder}:{fresh.env['PATH']}"
     for name in ("bash", "node", "head", "base64", "mkdir", "tool"):
@@ -176,6 +176,7 @@ async def test_herma_runs_no_program_from_a_folder_on_path_that_the_sandbox_can_
         assert "not parse" in await refusal(editor, "skill_save", name="a", description="A.", body="A.", files=files)
         await use(editor, "file_write", path="new/a", content="a", backend="local")
         assert await use(editor, "file_read", path="new/a", backend="local") == {"text": "a"}
+        fresh.run("plugin", "list")
         assert not mark.exists()
         job = await use(editor, "shell", command="tool", backend="local", background=True)
         await use(editor, "task", id=job["task"], action="wait")

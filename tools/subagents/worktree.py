@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from herma import HermaError
+from herma.resources.programs import SYSTEM_PATH
 from herma.tools.backends.base import Backend
 
 WORKTREES = ".herma-worktrees"
-# Never the client's PATH, which may lead into a project.
-_PATH = "/usr/bin:/bin:/usr/local/bin:/opt/homebrew/bin:/run/current-system/sw/bin"
 _OFF = {"core.hooksPath": os.devnull, "core.fsmonitor": "false", "submodule.recurse": "false"}
 _OFF_BY_SECTION = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
@@ -105,9 +104,14 @@ async def _git(folder: Path, *words: str) -> str:
 
 
 async def _run(folder: Path, words: list[str], settings: dict[str, str]) -> str:
-    if not (git := shutil.which("git", path=_PATH)):
+    if not (git := shutil.which("git", path=SYSTEM_PATH)):
         raise HermaError("A worktree needs git, which is not installed.")
-    env = {"PATH": _PATH, "HOME": str(Path.home()), "GIT_ALLOW_PROTOCOL": "", "GIT_CONFIG_COUNT": str(len(settings))}
+    env = {
+        "PATH": SYSTEM_PATH,
+        "HOME": str(Path.home()),
+        "GIT_ALLOW_PROTOCOL": "",
+        "GIT_CONFIG_COUNT": str(len(settings)),
+    }
     for at, (key, value) in enumerate(settings.items()):
         env |= {f"GIT_CONFIG_KEY_{at}": key, f"GIT_CONFIG_VALUE_{at}": value}
     # Git before 2.31 reads no settings from those variables, and fails on this option, which came with them.
