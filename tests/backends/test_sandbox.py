@@ -145,11 +145,14 @@ async def test_work_in_a_developers_home_goes_as_outside_or_a_note_says_why(fres
         put(home / name)
     on_host(fresh.project, "git init -q; touch a.log a.txt")
     on_host(repository, f"git init -q; git add .; {GIT} commit -qm a")
+    (home / ".inputrc").symlink_to(put(home / "notes/inputrc"))
+    on_host(home / "notes", f"git init -q; git add .; {GIT} commit -qm a")
     work = "git config user.name; git status -s; greet; bash -c 'cd; cat .tool-versions .prettierrc.json .config/black'"
     async with fresh.editor(env={"PATH": f"{home}/.config/scripts:{os.defpath}"}) as editor:
         assert await use(editor, "shell", command=work) == await use(editor, "shell", command=work, backend="local")
         for command, cause in {
             "ls -a ~": "most dotfiles",
+            f"git -C {home}/notes status": "inputrc from git",
             "grep -rs x $HOME/.config": "most dotfiles",
             f"test -f {home}/.zshrc": "most dotfiles",
             f": {'long ' * 50}; CI=1 npx --version &>/dev/null": ".npmrc from npx",

@@ -123,7 +123,7 @@ class Backend(ABC, Generic[OptionsT]):
             return f"{wish.project} is on Herma's machine. On {self.name}, work starts in {self.place(wish).folder}."
         return ""
 
-    def blind_spot(self, command: str, project: Path | None = None) -> str:
+    def blind_spot(self, command: str, project: Path | None = None, output: str = "") -> str:
         """A note, if the command would give a wrong picture of the owner's machine without failing."""
         return ""
 

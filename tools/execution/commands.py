@@ -237,7 +237,7 @@ def _note_timeout(task: Task, seconds: float) -> None:
 def _explain(task: Task, machine: Machine, wish: Wish, text: str = "") -> None:
     """Whatever the exit code, since a pipe hides it."""
     backend, output = machine.backend, task.view()[0]
-    _add_note(task, backend.explain(wish, output) or backend.blind_spot(text or task.title, wish.project))
+    _add_note(task, backend.explain(wish, output) or backend.blind_spot(text or task.title, wish.project, output))
     if _WANTS_TERMINAL.search(output):
         _add_note(task, "There is no terminal. Give the answer as an option, or use `background` and send it as input.")
 

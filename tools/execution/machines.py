@@ -208,7 +208,8 @@ class Machine:
         await self.let_go()
         if self._dozing:
             self._dozing.cancel()
-        self._awake.unlink(missing_ok=True)
+        for record in (self._awake, self.backend.record(f"{self.backend.address}{_HOST}")):
+            record.unlink(missing_ok=True)
         await self.backend.destroy()
 
     async def let_go(self) -> None:

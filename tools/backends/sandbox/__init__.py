@@ -190,8 +190,8 @@ class Sandbox(Backend[SandboxOptions]):
         unseen = self._unseen(wish, "\n".join(line for line in output.splitlines() if notes.UNSEEN.search(line)))
         return f"The sandbox hides {unseen}. {notes.LEAVE}" if unseen else ""
 
-    def blind_spot(self, command: str, project: Path | None = None) -> str:
-        return notes.about_command(command, self._missed.get(project, {}), self._user_home)
+    def blind_spot(self, command: str, project: Path | None = None, output: str = "") -> str:
+        return notes.about_command(command, output, self._missed.get(project, {}), self._user_home)
 
     def locate(self, wish: Wish, path: str) -> str:
         written, shared = Path(os.path.normpath(path)), [wish.project, self.home, *map(Path, self.options.writable)]
@@ -248,6 +248,7 @@ class Sandbox(Backend[SandboxOptions]):
         folder = self._folder(wish)
         env = {name: value for name, value in wish.env.items() if name not in HOST_ONLY}
         env |= {name: str(folder / "cache" / name.lower()) for name in CACHES.split()}
+        env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # a rebuilt folder may lie between the project and its .git
         is_tmp_free = not IS_MAC and wish.project != walls.TMP
         return env | dict.fromkeys(["TMPDIR", "XDG_RUNTIME_DIR"], str(walls.TMP if is_tmp_free else folder / "tmp"))
 

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from herma.tools.private import OPEN_DOTFILES
+
 LEAVE = 'If it must, ask for backend="local".'
 UNSEEN = re.compile(r"no such file|permission denied|not a regular file|ENOENT|EACCES", re.IGNORECASE)
 
@@ -28,6 +30,7 @@ _LIST_PROCESSES = {"ps", "pgrep", "pkill", "pidof", "killall", "top", "lsof", "s
 _LIST_FILES = {"ls", "find", "fd", "tree", "du", "grep", "rg", "tar", "zip", "cp", "rsync"}
 _SHARED_SETTINGS = {"npm": ("npx", "pnpm", "yarn", "bun"), "m2": ("mvn",), "kube": ("kubectl", "helm")}
 _READ_NO_SETTINGS = ("bash", "zsh", "env")  # as commands use them
+_IN_ANY_REPOSITORY = "git -C"
 
 Missed = Mapping[str, Sequence[Path]]
 """For a program's name, the hidden paths that it would read if they exist."""
@@ -46,17 +49,19 @@ def about_output(output: str, *, has_network: bool) -> str:
     return f"The sandbox cannot use local sockets. {LEAVE}" if _NO_SOCKETS.search(output) else ""
 
 
-def about_command(command: str, missed: Missed, user_home: str) -> str:
+def about_command(command: str, output: str, missed: Missed, user_home: str) -> str:
     """Most programs say nothing of settings that are not there, and nor does a listing."""
     programs = dict.fromkeys(_PROGRAM.findall(command))
     if not _LIST_PROCESSES.isdisjoint(programs):
         return 'The sandbox sees only its own processes. The machine\'s need backend="local".'
     home = rf'(?<![\w=])(?:~|\$HOME|\$\{{HOME\}}|{re.escape(user_home)})"?'
     rests = re.findall(home + r"""(/\.config\b|/\.[^/\s;|)"']*+(?!/)|/?(?![^\s;|)]))""", command)
+    rests = [rest for rest in rests if not re.search(OPEN_DOTFILES, rest)]
     if any(rest.startswith("/.") or not _LIST_FILES.isdisjoint(programs) for rest in rests):
         return 'The sandbox hides credentials, most dotfiles in ~ and most of ~/.config. They need backend="local".'
     for program in programs:
-        if path := next(filter(os.path.exists, missed.get(program, ())), None):
+        named = (path for path in missed.get(_IN_ANY_REPOSITORY, ()) if program == "git" and path.name in output)
+        if path := next(filter(os.path.exists, (*named, *missed.get(program, ()))), None):
             return f"The sandbox keeps {path} from {program}, which may change its result."
     return ""
 
@@ -73,6 +78,10 @@ def missed_by_programs(hidden: Sequence[Path], project: Path, user_home: Path) -
     # Cargo's own folder is moved, so it finds the owner's settings only above the project.
     missed["cargo"] = [] if project.is_relative_to(user_home) else [user_home / ".cargo/config.toml"]
     # Git takes a hidden file for a deleted one.
-    top = next((folder for folder in (project, *project.parents) if os.path.isfile(folder / ".git/HEAD")), project)
-    missed["git"] = [path for path in hidden if path.is_relative_to(top)]
+    above = {project, *project.parents}
+    folders = above.union(hidden, *(path.parents for path in hidden))
+    tops = {top for top in folders if os.path.isfile(top / ".git/HEAD")}
+    missed[_IN_ANY_REPOSITORY] = [path for path in hidden if not tops.isdisjoint((path, *path.parents))]
+    own = max(tops & above, default=project)
+    missed["git"] = [path for path in missed[_IN_ANY_REPOSITORY] if path.is_relative_to(own)]
     return missed
