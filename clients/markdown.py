@@ -19,6 +19,7 @@ _WEB_ADDRESS = re.compile(r"https?://[\w-]+\.[^\s<>]+")
 _LITERAL = re.compile(
     rf"{re.escape(ESCAPE)}(.)|\\[`\[]|(?:(?<=http)|(?<=https)){_AFTER_SCHEME}"
     r"|__(?:[a-z]\w{0,30}|[A-Z_]{2,30})__"  # __init__ and __FILE__
+    r"|\*{4,}"  # a masked key or card number
     r"""|(?<=["'])\*[^\s*]{1,80}\*(?=["'])"""  # "*test*"
 )
 _OPENS = re.compile(

@@ -49,6 +49,7 @@ def test_every_word_of_a_reply_is_shown_once_and_in_order(pattern, size):
         "2*3*4, x**2+y**2, a/*/b/*/c, a/*.py, b/*.py, __init__.py",
         r"C:\Users\me\.ssh, \\server\share, \d+\.\d+, \(x\), a\* b\*",
         "run[name](x), m[0][1](y), a &amp; b, ![a](https://a.example/b)",
+        "card ****1234, phone 555-****, pin:****",
         ">5 of .*a.* or **/build/**\n$$\na\n- b\n$$",
     ],
 )
