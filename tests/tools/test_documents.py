@@ -59,7 +59,7 @@ WRITTEN_BY_LIBREOFFICE = {
     ],
     "lease.odt": [*LEASE, CLAUSES, "Taxes comprises.", "Boxed warning", "[footer]: Référence B-17"],
     "lease.pdf": ["## Page 1 of 1\nBail de l’été à Zürich", ACCENTS, "Büro 2 1 200 €\n"],
-    "budget.xls": [BUDGET],
+    "budget.xls": [BUDGET, "text boxes or labelled shapes, which cannot be read"],
     **{f"budget.{suffix}": [f"{BUDGET}[text box]: Net of tax\n"] for suffix in ("xlsx", "ods")},
     **{f"talk.{suffix}": TALK for suffix in ("pptx", "odp")},
 }

@@ -19,7 +19,9 @@ from herma.tools.documents.office import text_in
 from herma.tools.documents.parts import Element, attribute, name_of, related, root_of
 
 _NOT_CALCULATED = "[Some formulas have no stored result, and show as empty. A spreadsheet program must save it once.]"
-_ONLY_CELLS = "[Its comments, and which rows and columns are hidden, cannot be read.]"
+_ONLY_CELLS = "[Its comments, text boxes, and which rows and columns are hidden, cannot be read. Save it as .xlsx.]"
+_NO_BOXES = "[It has text boxes or labelled shapes, which cannot be read. Save it as .xlsx.]"
+_TEXT_RECORD = b"\xb6\x01\x12\x00"  # an .xls has one for each comment and each box
 _NO_RESULT = re.compile(rb'(?<!t="str")><f[ >][^<]*</f>(<v ?/>|<v></v>)?</c>')  # of type str, "" is a result
 _HIDES = re.compile(rb"""hidden=["'][1t]""")
 _LAST_ROW = 2**20
@@ -126,6 +128,8 @@ def of_xls(data: bytes) -> Iterator[tuple[str, Extras]]:
     except Exception:  # noqa: BLE001 - it refuses, in many ways, sloppy files whose cells calamine has read
         yield "", Extras(warning=_ONLY_CELLS)
         return
+    if data.count(_TEXT_RECORD) > sum(len(sheet.cell_note_map) for sheet in book.sheets()):
+        yield "", Extras(warning=_NO_BOXES)
     for sheet in book.sheets():
         kinds = (sheet.rowinfo_map, sheet.colinfo_map)
         rows, columns = ({index + 1 for index, about in kind.items() if about.hidden} for kind in kinds)
