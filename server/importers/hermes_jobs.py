@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shlex
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,9 +57,11 @@ def _names(value: Any) -> list[str]:
 def _zone(folder: Path) -> str:
     import yaml
 
-    with suppress(yaml.YAMLError, AttributeError):
-        return str(yaml.safe_load(read_text(folder / "config.yaml")).get("timezone") or "")
-    return ""
+    try:
+        return str((yaml.safe_load(read_text(path := folder / "config.yaml")) or {}).get("timezone") or "")
+    except (yaml.YAMLError, ValueError, AttributeError) as error:
+        line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise HermaError(f"Its time zone is unknown: {path} is damaged{line}. Mend it and import again.") from error
 
 
 def _when(schedule: dict[str, Any]) -> str:

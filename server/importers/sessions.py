@@ -58,16 +58,17 @@ class Session(ABC):
         self._name = path.stem
         self._path = path
         self._offset = offset
+        self._damaged_at = -1
         self._calls: dict[str, tuple[int, str, str]] = {}
 
     @property
     def resume_at(self) -> int:
         """A call that still waits for its result is read again next time, so that an offset is all there is to keep."""
-        recent = [start for start, _, _ in self._calls.values() if self._offset - start < ABANDONED_AFTER_BYTES]
-        return min(recent, default=self._offset)
+        oldest = max(self._offset - ABANDONED_AFTER_BYTES, self._damaged_at)  # a host that tore a line had crashed
+        return min((start for start, _, _ in self._calls.values() if start > oldest), default=self._offset)
 
     def messages(self, complain: Callable[[str, str], object]) -> Iterator[Message]:
-        """`complain` hears what is left out for its size, and why."""
+        """`complain` hears which lines cannot be read, and why."""
         with self._path.open("rb") as file:
             self._begin(file)
             file.seek(self._offset)
@@ -75,15 +76,22 @@ class Session(ABC):
                 if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
                     while (line := file.readline(MAX_LINE_BYTES)) and not line.endswith(b"\n"):
                         pass
-                    where = f"the line at byte {self._offset:,} of {self._path}"
-                    complain(where, f"it is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+                    complain(self._where, f"it is over the limit of {MAX_LINE_BYTES >> 20} MiB")
                 else:
                     try:
                         yield from self._read(json.loads(line.decode("utf-8-sig", "replace")))
-                    except _STRANGE:
+                    except _STRANGE as error:
                         if not line.endswith(b"\n"):
                             return  # the host is still writing it
+                        if isinstance(error, json.JSONDecodeError) and error.doc.strip():
+                            if self._damaged_at < 0:
+                                complain(self._where, "it is not JSON in UTF-8. Later such lines go unnamed")
+                            self._damaged_at = self._offset
                 self._offset = file.tell()
+
+    @property
+    def _where(self) -> str:
+        return f"the line at byte {self._offset:,} of {self._path}"
 
     def _begin(self, file: BinaryIO) -> None:  # noqa: B027
         """Reads what holds for the whole session."""

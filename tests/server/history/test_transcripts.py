@@ -185,6 +185,19 @@ def test_a_line_over_the_limit_is_named_and_the_rest_is_kept(fresh):
     assert texts(fresh) == ["Before.", "After."]
 
 
+def test_a_torn_line_is_named_once_and_the_rest_is_kept(fresh):
+    fresh.run("connect", "claude-code", "--capture")
+    file = append(fresh.user_home / ".claude/projects/p/s.jsonl", claude_call("a"))
+    told = f"the line at byte {file.stat().st_size} of {file}: it is not JSON"
+    file.write_text(file.read_text() + json.dumps(claude_result("a", "Built."))[:40] + "\n \r\n")
+    fresh.call("usage")  # starts the daemon
+    for text in ("Go on.", "And on.", "Stop."):
+        append(file, claude("user", text))
+        wait_for(fresh, text)
+    assert fresh.rows("SELECT instr(text, ?) > 0 FROM outbox", told) == [(1,)]
+    assert told in fresh.run("import", "claude-code").stderr
+
+
 def test_only_hosts_with_consent_are_read(fresh):
     assert "--capture" in fresh.run("connect", "claude-code", input="y\n").stdout
     assert not (fresh.user_home / ".claude/CLAUDE.md").exists()

@@ -9,7 +9,6 @@ def test_jobs_come_in_paused_and_once_and_a_bad_one_stops_no_other(fresh):
     home = fresh.user_home / ".hermes"
     for name in ("cron", "scripts"):
         (home / name).mkdir(parents=True)
-    (home / "config.yaml").write_text("timezone: Asia/Tokyo\n")
     (home / "scripts/disk.sh").write_text("echo 93% full")
     weekdays, hours = {"kind": "cron", "expr": "0 9 * * 1-5 30"}, {"kind": "interval", "minutes": 120}
     chat = {"deliver": "origin", "origin": {"platform": "telegram", "chat_id": 12, "thread_id": 3}}
@@ -31,6 +30,10 @@ def test_jobs_come_in_paused_and_once_and_a_bad_one_stops_no_other(fresh):
     (home / "cron/jobs.json").write_text(json.dumps({"jobs": jobs}))
     fresh.configure('[gateway.telegram]\ntoken = "123:abc"')
 
+    (home / "config.yaml").write_text("timezone: Asia/Tokyo\nmodel:\n\tdefault: m\n")
+    assert "config.yaml is damaged at line 3" in fresh.run("import", "hermes").stderr
+
+    (home / "config.yaml").write_text("timezone: Asia/Tokyo\n")
     done = fresh.run("import", "hermes")
     assert "Imported 3 jobs, paused" in done.stdout and "[gateway.slack]" in done.stderr
     assert "slack:C1 was left out" in done.stderr and "no folder /gone" in done.stderr
