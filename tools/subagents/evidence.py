@@ -26,9 +26,11 @@ _LAUNCHERS = re.findall(
     r"\w+", "git gh npm npx pnpm yarn node python python3 pip uv poetry cargo go make docker kubectl bash sh sudo"
 )
 _PREPARATIONS = re.compile(r"^(?:\s*(?:(?:cd|source|\.|export|set) [^;&\n]*[;&\n]+|\w+=\S*|timeout \S+))*")
-_CLIPPED = re.compile(r"\|&? *(?:tail|head|tee|grep)\b")
+_HIDES_EXIT_CODE = re.compile(r"\||[;\n] *echo\b")
+_READERS = {*_QUESTIONS, "head", "tail", "sed", "git log", "git show", "git diff", "docker logs", "kubectl logs"}
 _TELLS_OF_FAILURE = re.compile(
-    r"(?m)^(?:FAIL(?:ED)?\b|Traceback |make.* \*\*\* |npm (?:ERR|err))|\b[1-9]\d* fail(?:ed|ing)\b"
+    r"(?m)^(?:FAIL(?:ED)?\b|Traceback |make.* \*\*\* |npm (?:ERR|err)|error: could not compile)"
+    r"|\b[1-9]\d* (?:fail(?:ed|ing|ures?)|errors? in)\b|\bBUILD FAIL|^. fail [1-9]|\berror TS\d"
 )
 _ENDINGS = (
     "py md txt json jsonl toml yaml yml csv tsv html css js jsx ts tsx sh rs go c h cpp java rb sql log xml pdf png"
@@ -107,10 +109,10 @@ def _failures(steps: list[Step]) -> list[str]:
 
 
 def _failure(step: Step) -> str:
-    """A pipe has the exit code of its last command, so `pytest | tail` always ends well."""
+    """A pipe has the exit code of its last command, so `pytest | tail` always ends well, as `pytest || true` does."""
     if step.task.exit_code != 0:
         return f"ended with {step.task.outcome}"
-    is_hidden = _CLIPPED.search(step.text) and _program(step.text) not in _QUESTIONS
+    is_hidden = _HIDES_EXIT_CODE.search(step.text) and _program(step.text) not in _READERS
     return "printed a failure" if is_hidden and _TELLS_OF_FAILURE.search(step.task.output) else ""
 
 

@@ -131,10 +131,18 @@ def test_a_failure_is_not_mended_by_another_command_that_starts_alike(herma, mod
     assert "status: unverified" in model.requests[-1].last
 
 
-@pytest.mark.parametrize(("failed", "status"), [(1, "unverified"), (0, "done")])
-def test_a_pipe_does_not_hide_failed_tests(herma, model, failed, status):
-    testing = runs(f"sh -c 'echo {failed} failed, 2 passed; exit {failed}' | tail")
-    by_goal(model, parent=[delegates("child")], child=[testing, says("Passed.")])
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("sh -c 'echo 1 failed, 2 passed; exit 1' | tail", "unverified"),
+        ("sh -c 'echo 0 failed, 2 passed' | tail", "done"),
+        ("sh -c 'echo 1 error in 0.1s; exit 2'; echo $?", "unverified"),
+        ("sh -c 'echo [INFO] BUILD FAILURE; exit 1' || true", "unverified"),
+        ("tail <<<'1 failed yesterday' | head", "done"),
+    ],
+)
+def test_a_hidden_exit_code_does_not_hide_failed_tests(herma, model, command, status):
+    by_goal(model, parent=[delegates("child")], child=[runs(command), says("Passed.")])
     herma.ask("--yes", "parent")
     assert f"status: {status}" in model.requests[-1].last
 
