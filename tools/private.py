@@ -17,6 +17,7 @@ _CREDENTIALS = """
     .terraform.d .vault-token .modal.toml .config/daytona .local/share/com.vercel.cli .fly .pgpass .my.cnf
     .npmrc .yarnrc.yml .pypirc .config/pypoetry/auth.toml .local/share/uv/credentials .cargo/credentials
     .cargo/credentials.toml .gem/credentials .m2/settings.xml .gradle/gradle.properties .config/composer/auth.json
+    .composer/auth.json .bundle/config .ivy2/.credentials .sbt/.credentials .m2/settings-security.xml
     .cache/huggingface/token .cache/huggingface/stored_tokens .password-store .local/share/keyrings
     .local/share/kwalletd .config/op .config/sops .pki .Xauthority .secrets .pulumi .wrangler .dbt .snowflake
     .mozilla .thunderbird .config/mozilla .config/google-chrome .config/chromium .config/BraveSoftware

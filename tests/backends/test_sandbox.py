@@ -85,7 +85,7 @@ async def test_it_is_the_default_and_writes_only_to_the_project_and_its_own_fold
 
 
 async def test_credentials_and_hermas_home_are_hidden_from_commands_and_file_tools(editor, boxed):
-    secrets = [put(boxed.user_home / name) for name in (".ssh/id", ".netrc", ".config/gh/hosts.yml")]
+    secrets = [put(boxed.user_home / name) for name in (".ssh/id", ".netrc", ".config/gh/hosts.yml", ".bundle/config")]
     secrets.append(put(boxed.home / "logs/private"))
     skill = put(boxed.home / "skills/tea/SKILL.md", "steep")
     for number, path in enumerate(secrets):
@@ -165,6 +165,22 @@ async def test_work_in_a_developers_home_goes_as_outside_or_a_note_says_why(fres
     async with fresh.editor(cwd=home / ".config/nvim") as editor:
         await run(editor, "echo x >>~/.config/nvim/init.lua && ! cat ../home/.zshrc")
         assert "from git" in (await use(editor, "shell", command="git status"))["note"]
+
+
+@pytest.mark.usefixtures("_needs_sandbox")
+async def test_toolchains_are_the_owners_and_what_they_fetch_or_install_is_the_sandboxs(fresh, tmp_path):
+    fresh.configure("", backend=None)
+    for name in ("go/bin/tool", ".local/share/fnm/v20/bin/noddy"):
+        put(fresh.user_home / name, "echo of the owner").chmod(0o755)
+    (link := tmp_path / "multishell").symlink_to(fresh.user_home / ".local/share/fnm/v20")
+    async with fresh.editor(env={"PATH": f"{link}/bin:{fresh.user_home}/go/bin:{os.defpath}"}) as editor:
+        assert await run(editor, "noddy; echo $UV_PYTHON_INSTALL_DIR") == "of the owner\n\n"
+        await run(editor, "mkdir -p $UV_TOOL_DIR ${MAVEN_OPTS##*-Dmaven.repo.local=} $GOPATH/bin")
+        await run(editor, "go() { echo 'echo just built' >$GOPATH/bin/tool; chmod +x $GOPATH/bin/tool; }")
+        result = await use(editor, "shell", command="go install . && tool")
+        assert result["output"] == "just built\n" and "own use only" in result["note"]
+        assert "hides the keys" in await fail(editor, f"git init -q; {GIT} commit -S --allow-empty -m a")
+        assert "caches of its own" in await fail(editor, "echo npm error code ENOTCACHED; false")
 
 
 @pytest.mark.usefixtures("_needs_sandbox")

@@ -31,8 +31,8 @@ from herma.tools.private import credentials, is_under, moved_credentials, real, 
 
 START_SECONDS = 20
 IS_MAC = sys.platform == "darwin"
-CACHES = """XDG_CACHE_HOME PIP_CACHE_DIR UV_CACHE_DIR UV_PYTHON_INSTALL_DIR npm_config_cache PNPM_HOME
-    YARN_CACHE_FOLDER BUN_INSTALL_CACHE_DIR CARGO_HOME GOPATH GOMODCACHE GOCACHE GRADLE_USER_HOME"""
+CACHES = """XDG_CACHE_HOME PIP_CACHE_DIR UV_CACHE_DIR UV_TOOL_DIR npm_config_cache PNPM_HOME YARN_CACHE_FOLDER
+    BUN_INSTALL_CACHE_DIR CARGO_HOME GOPATH GOMODCACHE GOCACHE GRADLE_USER_HOME MAVEN_USER_HOME"""
 HOST_ONLY = ("SSH_AUTH_SOCK", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "DOCKER_HOST", "WSL_INTEROP")
 
 _OneOrMore = BeforeValidator(lambda paths: [paths] if isinstance(paths, str) else paths)
@@ -248,6 +248,13 @@ class Sandbox(Backend[SandboxOptions]):
         folder = self._folder(wish)
         env = {name: value for name, value in wish.env.items() if name not in HOST_ONLY}
         env |= {name: str(folder / "cache" / name.lower()) for name in CACHES.split()}
+        own, owners = f"{env['MAVEN_USER_HOME']}/repository", f"{self._user_home}/.m2/repository"
+        env["MAVEN_OPTS"] = f"-Dmaven.repo.local.tail={owners} -Dmaven.repo.local={own}"
+        env["UV_LINK_MODE"] = "copy"  # or each install warns that the cache is on another mount
+        # What was just installed comes before the owner's older copy. fnm puts a link in /run on PATH.
+        installed = [f"{env['GOPATH']}/bin", f"{env['CARGO_HOME']}/bin", env["PNPM_HOME"]]
+        usual, apart = env.get("PATH", SYSTEM_PATH).split(":"), [walls.TMP, *walls.SOCKET_FOLDERS]
+        env["PATH"] = ":".join(installed + [str(real(each)) if is_under(Path(each), apart) else each for each in usual])
         env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # a rebuilt folder may lie between the project and its .git
         is_tmp_free = not IS_MAC and wish.project != walls.TMP
         return env | dict.fromkeys(["TMPDIR", "XDG_RUNTIME_DIR"], str(walls.TMP if is_tmp_free else folder / "tmp"))

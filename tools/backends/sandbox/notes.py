@@ -13,8 +13,15 @@ UNSEEN = re.compile(r"no such file|permission denied|not a regular file|ENOENT|E
 
 _OFFLINE = re.compile(
     r"network is unreachable|failure in name resolution|could(n't| not) resolve (host|proxy)|name or service not known"
-    r"|nodename nor servname|temporary failure resolving|EAI_AGAIN|ENETUNREACH|ENOTFOUND|dns error|dial tcp: lookup",
+    r"|nodename nor servname|temporary failure resolving|EAI_AGAIN|ENETUNREACH|ENOTFOUND|dns error|dial tcp: lookup"
+    r"|UnknownHostException|\(from versions: none\)",
     re.IGNORECASE,
+)
+_NOT_CACHED = re.compile(
+    r"ENOTCACHED|by GOPROXY=off|offline mode (and the artifact|\(--)|because the network was disabled"
+)
+_NO_KEYS = re.compile(
+    r"gpg failed to sign|Permission denied \(publickey|Host key verification failed|could not read Username for"
 )
 _REFUSED = re.compile(r"connection refused|ECONNREFUSED|failed to connect to (localhost|127\.0\.0\.1)", re.IGNORECASE)
 _READ_ONLY = re.compile(
@@ -26,6 +33,7 @@ _NO_SOCKETS = re.compile(r"address family not supported|EAFNOSUPPORT|connect to 
 _PROGRAM = re.compile(
     r"(?:^|[;&|(!\n])[ \t]*+(?:(?:if|then|else|do|while|until|time|\w++=[^\s;&|(!]*+) ++)*+([\w-]++)(?![^\s;|)])"
 )
+_INSTALLS = re.compile(r"\b(?:(?:go|cargo) (?:un)?install|uv tool (?!run)\w+|pnpm \w+ (?:-g|--global))\b")
 _LIST_PROCESSES = {"ps", "pgrep", "pkill", "pidof", "killall", "top", "lsof", "ss", "netstat"}
 _LIST_FILES = {"ls", "find", "fd", "tree", "du", "grep", "rg", "tar", "zip", "cp", "rsync"}
 _SHARED_SETTINGS = {"npm": ("npx", "pnpm", "yarn", "bun"), "m2": ("mvn",), "kube": ("kubectl", "helm")}
@@ -41,6 +49,10 @@ def about_output(output: str, *, has_network: bool) -> str:
         return "The sandbox has no network. Run it again with `shell` and network=true."
     if not has_network and _REFUSED.search(output):
         return "The sandbox has a loopback of its own. A server that was started outside it needs network=true."
+    if _NOT_CACHED.search(output):
+        return "The sandbox has package caches of its own. Fill them once, with network=true and no offline option."
+    if _NO_KEYS.search(output):
+        return 'The sandbox hides the keys that sign and log in. This needs backend="local".'
     if _READ_ONLY.search(output):
         return (
             "The sandbox writes only to the project and $TMPDIR, and not to what later runs on the host, "
@@ -54,6 +66,8 @@ def about_command(command: str, output: str, missed: Missed, user_home: str) -> 
     programs = dict.fromkeys(_PROGRAM.findall(command))
     if not _LIST_PROCESSES.isdisjoint(programs):
         return 'The sandbox sees only its own processes. The machine\'s need backend="local".'
+    if _INSTALLS.search(command):
+        return 'The sandbox installs programs for its own use only. To do it for the user, ask for backend="local".'
     home = rf'(?<![\w=])(?:~|\$HOME|\$\{{HOME\}}|{re.escape(user_home)})"?'
     rests = re.findall(home + r"""(/\.config\b|/\.[^/\s;|)"']*+(?!/)|/?(?![^\s;|)]))""", command)
     rests = [rest for rest in rests if not re.search(OPEN_DOTFILES, rest)]
@@ -62,7 +76,7 @@ def about_command(command: str, output: str, missed: Missed, user_home: str) -> 
     for program in programs:
         named = (path for path in missed.get(_IN_ANY_REPOSITORY, ()) if program == "git" and path.name in output)
         if path := next(filter(os.path.exists, (*named, *missed.get(program, ()))), None):
-            return f"The sandbox keeps {path} from {program}, which may change its result."
+            return f'The sandbox keeps {path} from {program}. If that matters, ask for backend="local".'
     return ""
 
 
