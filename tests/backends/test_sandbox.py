@@ -184,6 +184,24 @@ async def test_toolchains_are_the_owners_and_what_they_fetch_or_install_is_the_s
 
 
 @pytest.mark.usefixtures("_needs_sandbox")
+async def test_a_commit_in_a_repository_of_dotfiles_deletes_nothing_that_is_hidden(fresh):
+    fresh.configure("", backend=None)
+    for name in ("zsh/aliases", "aws/config", "pypirc", "vimrc"):
+        put(fresh.project / name)
+    on_host(fresh.project, f"git init -q; git add .; {GIT} commit -qm a")
+    (fresh.user_home / ".zsh").symlink_to(fresh.project / "zsh")
+    async with fresh.editor() as editor:
+        commit = f"echo x >>vimrc; {GIT} commit -qam b 2>/dev/null; git show --name-only --format="
+        assert await run(editor, commit) == "vimrc\n"
+        (fresh.user_home / ".aws").symlink_to(fresh.project / "aws")
+        await fail(editor, "cat aws/config")
+        assert await run(editor, f"git add -A 2>/dev/null; {commit}") == "vimrc\n"
+        (fresh.user_home / ".pypirc").symlink_to(fresh.project / "pypirc")
+        assert "from git" in (await use(editor, "shell", command=commit))["note"]
+    assert on_host(fresh.project, "git diff --name-only HEAD") in (b"", b"vimrc\n")
+
+
+@pytest.mark.usefixtures("_needs_sandbox")
 async def test_herma_runs_no_program_from_a_folder_on_path_that_the_sandbox_can_write(fresh):
     fresh.configure('[plugins.p]\ncommand = "node"\nargs = ["-e", "0"]', backend=None)
     folder, mark = fresh.project / ".venv/bin", fresh.user_home / "ran"

@@ -71,7 +71,7 @@ class Mounts:
         if not self.is_the_hosts(path := os.path.realpath(path)):
             return
         if os.path.isdir(path):
-            _checked(_libc.mount(b"tmpfs", os.fsencode(path), b"tmpfs", ctypes.c_ulong(READ_ONLY), b"mode=0111"))
+            _checked(_libc.mount(b"tmpfs", os.fsencode(path), b"tmpfs", ctypes.c_ulong(READ_ONLY), b"mode=0000"))
         else:
             _attach(_clone(os.devnull, 0, READ_ONLY | NO_SETUID_OR_DEVICES, 0), path)
 

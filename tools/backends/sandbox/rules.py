@@ -10,7 +10,7 @@ import re
 import stat
 from collections.abc import Sequence
 
-COVERED_FOLDER = stat.S_IFDIR | 0o111
+COVERED_FOLDERS = (stat.S_IFDIR, stat.S_IFDIR | 0o111)
 SETTINGS = ("config", "config.worktree", "commondir")
 # A submodule's name may hold slashes, so any folder under `modules` could become one's.
 _NAMED_AS_GIT_FOLDER = re.compile(r"/\.git(/(modules|worktrees)(/(?!(refs|logs|objects)/)[^/]+)*)?$")
@@ -73,7 +73,7 @@ def _is_uncovered(path: str) -> bool:
         mode = os.stat(path).st_mode
     except OSError:
         return False
-    return not stat.S_ISCHR(mode) and mode != COVERED_FOLDER
+    return not stat.S_ISCHR(mode) and mode not in COVERED_FOLDERS
 
 
 def _may_bring_a_folder(action: str, paths: Sequence[str]) -> bool:

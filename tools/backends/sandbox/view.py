@@ -43,7 +43,8 @@ class View:
     def _list(self) -> int | None:
         """A mount keeps a file's number from being used again. Nothing keeps a link's."""
         with suppress(OSError):
-            entries = (each for folder in self._folders for each in os.scandir(folder) if each.path not in self._hidden)
+            found = (each for folder in self._folders for each in os.scandir(folder))
+            entries = (each for each in found if each.path not in self._hidden or each.is_symlink())
             return hash(frozenset((e.path, os.readlink(e) if e.is_symlink() else e.inode()) for e in entries))
         return None
 

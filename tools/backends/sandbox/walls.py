@@ -64,7 +64,9 @@ def bubblewrap(boundary: Boundary) -> list[str]:
         if path.parent in rebuilt and path not in holding_mounts:  # programs mind less if it is missing than if refused
             mounts.pop(path, None)
         else:
-            mounts[path] = ["--perms", "0111", "--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
+            # Git would commit the deletion of what seems to be missing, but leaves alone what it is refused.
+            mode = "0000" if is_under(path, boundary.roots) and path not in holding_mounts else "0111"
+            mounts[path] = ["--perms", mode, "--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull]
             sealed += [path] if path.is_dir() else []
 
     arguments = [*APART.split(), *DEVICES.split(), *(["--share-net"] if boundary.network else [])]
