@@ -30,5 +30,5 @@ async def test_the_packed_bundle_runs(fresh, offline_env, tmp_path):
     server = StdioServerParameters(command=start["command"], args=arguments, env=env, cwd=fresh.project)
     async with Client(server) as host:
         assert "memory_search" in {tool.name for tool in (await host.list_tools()).tools}
-        seen = await use(host, "shell", command='pwd; echo "${VIRTUAL_ENV-none}"; echo "$PATH"')
+        seen = await use(host, "shell", command='pwd; echo "${VIRTUAL_ENV-none}"; echo "$PATH"', backend="local")
     assert seen["output"].splitlines() == [str(fresh.project), "none", path]
