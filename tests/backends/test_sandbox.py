@@ -202,6 +202,17 @@ async def test_a_commit_in_a_repository_of_dotfiles_deletes_nothing_that_is_hidd
 
 
 @pytest.mark.usefixtures("_needs_sandbox")
+async def test_a_space_in_the_homes_path_gives_maven_no_stray_argument(tmp_path):
+    (folder := tmp_path / "my files").mkdir()
+    (spaced := Herma(folder)).configure("", backend=None)
+    try:
+        async with spaced.editor() as editor:
+            assert await run(editor, "for each in $MAVEN_OPTS; do [[ $each == -D* ]] || echo $each; done") == ""
+    finally:
+        spaced.run("stop")
+
+
+@pytest.mark.usefixtures("_needs_sandbox")
 async def test_herma_runs_no_program_from_a_folder_on_path_that_the_sandbox_can_write(fresh):
     fresh.configure('[plugins.p]\ncommand = "node"\nargs = ["-e", "0"]', backend=None)
     folder, mark = fresh.project / ".venv/bin", fresh.user_home / "ran"

@@ -249,7 +249,8 @@ class Sandbox(Backend[SandboxOptions]):
         env = {name: value for name, value in wish.env.items() if name not in HOST_ONLY}
         env |= {name: str(folder / "cache" / name.lower()) for name in CACHES.split()}
         own, owners = f"{env['MAVEN_USER_HOME']}/repository", f"{self._user_home}/.m2/repository"
-        env["MAVEN_OPTS"] = f"-Dmaven.repo.local.tail={owners} -Dmaven.repo.local={own}"
+        if " " not in own + owners:  # Maven splits at each space, and would not even start
+            env["MAVEN_OPTS"] = f"-Dmaven.repo.local.tail={owners} -Dmaven.repo.local={own}"
         env["UV_LINK_MODE"] = "copy"  # or each install warns that the cache is on another mount
         # What was just installed comes before the owner's older copy. fnm puts a link in /run on PATH.
         installed = [f"{env['GOPATH']}/bin", f"{env['CARGO_HOME']}/bin", env["PNPM_HOME"]]
