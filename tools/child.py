@@ -39,7 +39,7 @@ class Child:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.DEVNULL,
-                start_new_session=True,
+                process_group=0,  # in a session of its own, Linux would ignore its low priority
             )
             try:
                 output, _ = await process.communicate(data)

@@ -42,7 +42,8 @@ class Encoder:
                 *(sys.executable, "-P", "-X", "utf8", "-m", f"{__package__}.worker", self.name, folder),
                 *map(str, handed),
                 stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL,
-                pass_fds=handed, env={**env, **_TUNING}, start_new_session=True,
+                pass_fds=handed, env={**env, **_TUNING},
+                process_group=0,  # in a session of its own, Linux would ignore its low priority
             )  # fmt: skip
         try:
             while (said := await asyncio.to_thread(queries.recv)) is None:

@@ -1,5 +1,6 @@
 """Search with the real sentence encoder."""
 
+import os
 import shutil
 
 import psutil
@@ -85,6 +86,13 @@ def test_search_goes_on_when_the_encoder_dies_and_it_dies_with_the_daemon(herma)
     encoder = encoder_of(herma)
     herma.kill()
     wait_until(lambda: not is_alive(encoder.pid))
+
+
+def test_it_shares_the_daemons_session_so_that_its_priority_counts_but_not_its_ctrl_c(herma):
+    refs(herma, "load the encoder")
+    encoder = encoder_of(herma)
+    assert os.getsid(encoder.pid) == os.getsid(encoder.ppid())
+    assert os.getpgid(encoder.pid) != os.getpgid(encoder.ppid())
 
 
 def test_it_loads_lazily_and_indexes_the_newest_first(fresh, herma):
