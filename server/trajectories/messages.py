@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from herma.clients.planner.history import for_model
+from herma.clients.planner.models.calls import arguments_text
 from herma.clients.planner.models.messages import Message, ToolSchema
 
 Json = dict[str, Any]
@@ -27,7 +28,7 @@ def openai_message(message: Message, *, has_object_arguments: bool = False) -> J
     if reasoning := reasoning_of(message):
         shaped["reasoning_content"] = reasoning
     for call in message.get("tool_calls", ()):
-        text = json.dumps(call["arguments"], ensure_ascii=False)
+        text = arguments_text(call)
         arguments = json.loads(text, parse_constant=str) if has_object_arguments else text  # a NaN would spoil the line
         function = {"name": call["name"], "arguments": arguments}
         shaped.setdefault("tool_calls", []).append({"id": call["id"], "type": "function", "function": function})

@@ -15,7 +15,8 @@ def schema(name, **properties):
 
 
 def step(number, output, name="shell", **arguments):
-    call = {"id": f"c{number}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    function = {"name": name, "arguments": json.dumps(arguments, separators=(",", ":"))}
+    call = {"id": f"c{number}", "type": "function", "function": function}
     return [
         {"role": "assistant", "content": "", "tool_calls": [call]},
         {"role": "tool", "content": output, "tool_call_id": f"c{number}"},

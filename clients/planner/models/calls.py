@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from pydantic_core import to_json
+
 from herma.clients.planner.models.messages import Json, Message
 
 MAX_CALLS = 200
@@ -99,6 +101,11 @@ def _levels(level: list[Any]) -> Iterator[list[Any]]:
         yield level
         holders = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
         level = [inner for holder in holders for inner in holder]
+
+
+def arguments_text(call: Message) -> str:
+    """For requests and exports alike. Each step writes every earlier call again, and `json.dumps` is slow at that."""
+    return to_json(call["arguments"]).decode()
 
 
 def portable_id(call_id: str, *, is_short: bool = False) -> str:

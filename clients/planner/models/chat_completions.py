@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-from pydantic_core import to_json
-
-from herma.clients.planner.models.calls import RawCall, portable_id
+from herma.clients.planner.models.calls import RawCall, arguments_text, portable_id
 from herma.clients.planner.models.failures import Refusal
 from herma.clients.planner.models.messages import Json, Message, Request, merged
 from herma.clients.planner.models.wire import CACHE_MARK, Wire, tokens
@@ -66,10 +64,7 @@ class ChatCompletions(Wire):
         for position, call in enumerate(message.get("tool_calls", ())):
             keeps_id = is_own and not dialect.short_ids
             sent_ids[call["id"]] = call["id"] if keeps_id else portable_id(call["id"], is_short=dialect.short_ids)
-            function = {
-                "name": call["name"],
-                "arguments": to_json(call["arguments"]).decode(),
-            }  # json.dumps is slow here
+            function = {"name": call["name"], "arguments": arguments_text(call)}
             sent = {"id": sent_ids[call["id"]], "type": "function", "function": function}
             if is_own and "extra_content" in call:
                 sent["extra_content"] = call["extra_content"]

@@ -124,7 +124,7 @@ def test_imported_history_takes_turns_and_pairs_its_calls(herma):
     _, request, asking, result, answer = line["messages"]
     assert said([request, asking, result, answer]) == ["list\n\nplease", "Looking.", "a b", "Two."]
     (call,) = asking["tool_calls"]
-    assert (call["id"], call["function"]["arguments"]) == (result["tool_call_id"], '{"input": "command=ls"}')
+    assert (call["id"], call["function"]["arguments"]) == (result["tool_call_id"], '{"input":"command=ls"}')
     assert {"Bash", "shell"} <= {tool["function"]["name"] for tool in line["tools"]}
 
 
