@@ -8,6 +8,7 @@ import sys
 import pexpect
 import pytest
 
+from herma.server.cli.batch import MAX_PARALLEL
 from support.batch import obey, records, replies, reply_of, require_sandbox, steps, write_prompts
 from support.box import set_options
 from support.herma import COMMAND, wait_until
@@ -220,6 +221,12 @@ def test_a_person_goes_first_when_the_provider_has_little_room(herma, model):
             assert asking.communicate()[0] == b"hello\n"
         running.communicate()
     assert len(records(herma)) == 2
+
+
+def test_as_many_items_as_are_allowed_can_start_together(herma):
+    wanted = [f"item {number}" for number in range(MAX_PARALLEL)]
+    said = replies(herma, *(steps(f"echo {text}") for text in wanted), options=["--parallel", MAX_PARALLEL])
+    assert [re.search(r"item \d+", each)[0] for each in said] == wanted
 
 
 def test_an_item_finds_nothing_of_the_one_before(herma):
