@@ -62,5 +62,7 @@ class Index:
         """For each skill, the rarity of the request's words that it holds. A long request hits some by chance."""
         words, total = np.zeros(len(self._skills)), len(self._skills) + UNSEEN_SKILLS
         for holders in (self._holders[term] for term in terms if term in self._holders):
-            words[holders] += 1 - math.log(len(holders) + 1, total)
+            # A word that most hold, as in "Use when", would be in most unseen ones too.
+            unseen_holders = UNSEEN_SKILLS * (len(holders) - 1) / len(self._skills)
+            words[holders] += max(1 - math.log(len(holders) + unseen_holders + 1, total), 0)
         return words / math.sqrt(max(len(terms) / USUAL_TERMS, 1))

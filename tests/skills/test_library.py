@@ -1,6 +1,7 @@
 """Finding, reading and trusting skills."""
 
 import base64
+import re
 import shutil
 
 import pytest
@@ -173,3 +174,18 @@ def test_matching_skills_come_with_the_message_and_leave_the_prefix_alone(fresh,
     assert "- shrink-images: " in matched.last and "Body." not in matched.last and "ledger" not in matched.last
     assert "Body." in read.last and "wipe-images" not in matched.last
     assert "Skills" not in unrelated.last
+
+
+@pytest.mark.parametrize(
+    ("message", "offered"),
+    [
+        ("Use the search to find what the cat is called.", []),
+        ("Can you use the map to find a bakery?", []),
+        ("The disk is full, please free some space.", ["free-disk-space"]),
+    ],
+)
+def test_words_that_most_descriptions_share_offer_no_skill(fresh, model, message, offered):
+    fresh.use_model(model)
+    model.script(says("ok"))
+    fresh.ask(message)
+    assert re.findall(r"(?m)^- ([\w-]+): ", model.requests[0].last) == offered
