@@ -131,6 +131,15 @@ class Conversations:
         rows = await self._database.read(lambda db: _in_view(db, conversation, columns))
         return frozenset(entry for row in rows for entry in (row[0], *json.loads(row[1] or "[]")))
 
+    async def being_answered(self, caller: Caller) -> str | None:
+        """The id of the message that the caller's turn answers, if it is in one."""
+        latest = (
+            "SELECT id, role FROM entries WHERE role = 'user' AND NOT undone"
+            " AND conversation = (SELECT id FROM conversations WHERE space = ? AND name = ?) ORDER BY id DESC LIMIT 1"
+        )
+        rows = await self._database.rows(latest, caller.space, caller.conversation) if caller.turn else []
+        return entries.public_id(rows[0]) if rows else None
+
     async def undo(self, conversation: Conversation) -> str:
         """Set aside the user's last message and all that followed. Returns its text."""
 

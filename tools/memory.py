@@ -83,7 +83,11 @@ async def memory_search(
         after=parse_start(after, now) if after else None,
         before=parse_start(before, now) if before else None,
     )
-    found: Found = {"hits": await call.store.memory.search(query, scope, limit, now)}
+    asking = await call.store.conversations.being_answered(caller)
+    hits = await call.store.memory.search(query, scope, limit + bool(asking), now)
+    found: Found = {"hits": [hit for hit in hits if hit["id"] != asking][:limit]}
+    if any(hit["id"] == asking for hit in hits):  # named, since it may hold what is to be forgotten
+        found["note"] = f"{asking}, the message that you are answering, matches too."
     if source := next((hit["relays"] for hit in found["hits"] if "relays" in hit), ""):
         found["outside"] = source
     if project and not found["hits"]:

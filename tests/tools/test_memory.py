@@ -72,6 +72,18 @@ async def test_memory_does_not_index_itself(editor, herma, model):
     assert len(herma.rows("SELECT 1 FROM entries WHERE author = 'memory_search' AND action LIKE '%wombat%'")) >= 2
 
 
+async def test_a_turns_search_gives_no_place_to_the_message_that_it_answers(editor, herma, model):
+    question = "Where does the numbat hide?"
+    await use(editor, "memory_save", text="The numbat has a hollow log")
+    model.script(calls(("memory_search", {"query": question, "limit": 1})), says("ok"))
+    herma.ask(question)
+    result = model.requests[-1].last
+    assert "hollow log" in result and question not in result
+
+    [later] = (await use(editor, "memory_search", query=question, limit=1))["hits"]
+    assert later["text"] == question and f"{later['id']}, the message" in result
+
+
 async def test_a_long_text_is_read_in_pages_and_hits_stay_small(editor):
     text = "天気 filler " * 1500 + "needle at the end"
     for number in range(50):
