@@ -90,8 +90,10 @@ async def memory_search(
         found["note"] = f"{asking}, the message that you are answering, matches too."
     if source := next((hit["relays"] for hit in found["hits"] if "relays" in hit), ""):
         found["outside"] = source
-    if project and not found["hits"]:
-        found["note"] = f"Only what was done in {scope.project} was searched. Leave `project` out to search it all."
+    filters = {"after": after, "before": before, "project": scope.project, "source": scope.source}
+    filters["roles"] = ",".join(roles)
+    if not found["hits"] and (given := [f"{name}={value}" for name, value in filters.items() if value]):
+        found["note"] = f"Only entries with {' and '.join(given)} were searched. Give no filter to search them all."
     if call.store.indexer.is_rebuilding_words:
         found["note"] = "The index is being rebuilt, so older entries may be missing."
     if answer and found["hits"]:

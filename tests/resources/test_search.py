@@ -154,7 +154,7 @@ async def test_the_callers_project_ranks_higher_and_can_be_a_filter(herma, tmp_p
                 len((await use(editor, "memory_search", query="lighthouse", project=".", source="editor"))["hits"]) == 1
             )
         named = await use(there, "memory_search", query="lighthouse", project="project")
-        assert named["hits"] == [] and f"{other}/project was searched" in named["note"]
+        assert named["hits"] == [] and f"project={other}/project were searched" in named["note"]
 
 
 def test_people_rank_above_a_dozen_routine_reports(herma):

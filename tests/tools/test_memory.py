@@ -84,6 +84,14 @@ async def test_a_turns_search_gives_no_place_to_the_message_that_it_answers(edit
     assert later["text"] == question and f"{later['id']}, the message" in result
 
 
+async def test_a_search_without_hits_names_each_filter_that_it_was_given(editor):
+    await use(editor, "memory_save", text="The numbat has a hollow log")
+    missed = await use(editor, "memory_search", query="numbat", source="local", roles=["fact"], after="2020-01-01")
+    assert missed["hits"] == []
+    assert "with after=2020-01-01 and source=local and roles=fact were searched" in missed["note"]
+    assert "note" not in await use(editor, "memory_search", query="numbat", roles=["fact"])
+
+
 async def test_a_long_text_is_read_in_pages_and_hits_stay_small(editor):
     text = "天気 filler " * 1500 + "needle at the end"
     for number in range(50):
