@@ -86,25 +86,28 @@ async def memory_search(
     asking = await call.store.conversations.being_answered(caller)
     hits = await call.store.memory.search(query, scope, limit + bool(asking), now)
     found: Found = {"hits": [hit for hit in hits if hit["id"] != asking][:limit]}
-    if any(hit["id"] == asking for hit in hits):  # named, since it may hold what is to be forgotten
-        found["note"] = f"{asking}, the message that you are answering, matches too."
     if source := next((hit["relays"] for hit in found["hits"] if "relays" in hit), ""):
         found["outside"] = source
+    notes = []
+    if any(hit["id"] == asking for hit in hits):  # named, since it may hold what is to be forgotten
+        notes.append(f"{asking}, the message that you are answering, matches too.")
     filters = {"after": after, "before": before, "project": scope.project, "source": scope.source}
     filters["roles"] = ",".join(roles)
     if not found["hits"] and (given := [f"{name}={value}" for name, value in filters.items() if value]):
-        found["note"] = f"Only entries with {' and '.join(given)} were searched. Give no filter to search them all."
+        notes.append(f"Only entries with {' and '.join(given)} were searched. Give no filter to search them all.")
     if call.store.indexer.is_rebuilding_words:
-        found["note"] = "The index is being rebuilt, so older entries may be missing."
+        notes.append("The index is being rebuilt, so older entries may be missing.")
     if answer and found["hits"]:
         excerpts = {
             hit["id"]: f"{hit['time']} {hit.get('author') or hit.get('role', '')}: {hit['text']}"
             for hit in found["hits"]
         }
         try:
-            return {"answer": await _answer(call, query, excerpts), **found}
+            found = {"answer": await _answer(call, query, excerpts), **found}
         except HermaError as error:
-            found["note"] = f"There are only the hits, as the model gave no answer. {error}"
+            notes.append(f"There are only the hits, as the model gave no answer. {error}")
+    if notes:
+        found["note"] = " ".join(notes)
     return found
 
 

@@ -92,6 +92,13 @@ async def test_a_search_without_hits_names_each_filter_that_it_was_given(editor)
     assert "note" not in await use(editor, "memory_search", query="numbat", roles=["fact"])
 
 
+def test_one_note_on_a_search_does_not_replace_another(herma, model):
+    model.script(calls(("memory_search", {"query": "quokka", "roles": ["user"]})), says("ok"))
+    herma.ask("quokka")
+    result = model.requests[-1].last
+    assert "the message that you are answering" in result and "roles=user were searched" in result
+
+
 async def test_a_long_text_is_read_in_pages_and_hits_stay_small(editor):
     text = "天気 filler " * 1500 + "needle at the end"
     for number in range(50):
