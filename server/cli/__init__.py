@@ -166,7 +166,7 @@ def _add_trajectories(export: AddCommand) -> None:
     option("--tool", action="append", default=[], metavar="NAME", help="only those that call it; may be repeated")
     memory = partial(option, dest="memory", action="store_const", default="left out")
     memory("--with-memory", const="kept", help="keep your profile, persona, and the turns that drew on memory")
-    memory("--strict", const="strictly left out", help="also leave out every turn in which the model had your profile")
+    memory("--with-hints", const="hinted", help="keep turns in which the model had your profile and did not quote it")
     option("--max-tokens", type=batch.count_up_to(10**9), metavar="N", help="compress each to fit; needs --tokenizer")
     option("--tokenizer", metavar="NAME", help="the target model on the Hugging Face Hub, or its tokenizer.json")
     option("--object-arguments", action="store_true", help="write calls' arguments as objects, not as JSON text")

@@ -94,10 +94,10 @@ def _stored(arguments: Namespace, settings: Settings, since: float) -> Iterator[
             yield each
     if had_profile and arguments.memory != "kept":
         _tell("In lines marked had_profile, a reply may hint at your profile.")
-    if arguments.memory != "kept" and (had_profile or stored.with_memory):
-        _tell("--strict leaves out every chat with Herma since your first fact. For data to share, use `herma batch`.")
     left_out = "Conversations left out in whole or in part, as"
     if stored.with_forgotten:
         _tell(f"{left_out} something in them was forgotten: {stored.with_forgotten:,}.")
     if stored.with_memory:
         _tell(f"{left_out} the model may have retold your memory: {stored.with_memory:,}. --with-memory keeps them.")
+        if arguments.memory == "left out":
+            _tell("--with-hints keeps those that only had your profile. For data to share, use `herma batch`.")

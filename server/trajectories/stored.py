@@ -28,7 +28,8 @@ class Conversations:
     db: sqlite3.Connection
     since: float
     mask: Callable[[str], str]
-    memory: Literal["kept", "left out", "strictly left out"]
+    memory: Literal["kept", "hinted", "left out"]
+    """A model that had the profile may hint at it in words that no check can tell from an ordinary reply."""
     system_for: Callable[[str], str]
     """The persona and role of an agent."""
     schemas: dict[str, Json]
@@ -72,7 +73,7 @@ class Conversations:
 
     def _with_memory(self, source: str, messages: list[Message]) -> list[int]:
         """The messages by which the model had some. It can retell that in any later turn too."""
-        is_strict = self.memory == "strictly left out"
+        is_strict = self.memory == "left out"
         # A model wrote a subagent's goal, and perhaps a job's. Hermes Agent gave a profile, of which no copy was kept.
         is_briefed = source in ("subagent", "cron") or (is_strict and source == "hermes")
         return [message["id"] for message in privacy.echoes(messages)] + [

@@ -63,10 +63,15 @@ def add_service_manager(herma):
 
 @case("agents", "audit", "usage", "status", "doctor", "inbox", "config", "config path", "memory index")
 @case("backend list", "rule list", "token list", "plugin list", "skills list", "cron", "cron list", "gateway status")
-@case("skills", "export jsonl", "export trajectories")
+@case("skills", "export jsonl")
 def _with_no_input(stage, scale, words):
     """Only the home grows."""
     return partial(stage.herma.run, *words)
+
+
+@case("export trajectories")
+def _export(stage, scale, words):
+    return partial(stage.herma.run, *words, "--with-hints")  # the home has facts, so the default would write little
 
 
 @case("", "ask")

@@ -57,7 +57,7 @@ def grow_to(herma, count):
 
 def drain(herma, format):
     start, first_line, lines, size, peak = time.perf_counter(), None, 0, 0, 0
-    with herma.start("export", "trajectories", "--format", format) as export:
+    with herma.start("export", "trajectories", "--with-hints", "--format", format) as export:
         for lines, line in enumerate(export.stdout, 1):
             first_line, size = first_line or time.perf_counter() - start, size + len(line)
             # wait4's figure would include the memory of this process, from which it was forked.

@@ -155,26 +155,29 @@ async def test_what_a_model_with_memory_wrote_stays_home_unless_it_is_asked_for(
     def words_in(lines):
         return [word for word in [*private, "correct-horse"] if word in json.dumps(lines)]
 
-    lines, report = export(herma)
-    assert words_in(lines) == [] and "may have retold your memory: 8." in report and "--strict" in report
+    lines, report = export(herma, "--with-hints")
+    assert words_in(lines) == [] and "may have retold your memory: 8." in report and "may hint at" in report
     start, named = (line for line in lines if line["had_profile"])
     assert said(start["messages"][1:]) == ["use [secret]", "Kept."] and named["id"] == "named"
-    strict, report = export(herma, "--strict")
+    strict, report = export(herma)
     assert strict == [line for line in lines if line not in (start, named)]
-    assert "since your first fact" in report and "herma batch" in report
+    assert "--with-hints" in report and "herma batch" in report
     assert words_in(by_id(herma, "--with-memory")) == private
 
 
 async def test_a_reply_that_rewords_the_profile_stays_home(fresh, model):
     fresh.use_model(model)
     async with fresh.editor() as editor:
+        await chat(editor, model, "earlier", ("hello", says("Hello.")))
         for fact in ("The user has diabetes", "Works night shifts as a nurse", "Prefers short answers with examples"):
             await use(editor, "memory_save", text=fact, kind="user")
         await chat(editor, model, "cake", ("a cake?", says("As you are diabetic, this one has no sugar.")))
         await chat(editor, model, "gym", ("when?", says("Try noon. That suits your nursing shift.")))
         await chat(editor, model, "told", ("give examples, keep it short", says("Short examples follow.")))
         await chat(editor, model, "plain", ("why?", says("The user table works. Shorten it. The answer is yes.")))
-    assert {line["id"] for line in export(fresh)[0]} == {"told", "plain"}
+        await chat(editor, model, "hint", ("a snack?", says("Mind your insulin, and have nuts.")))
+    assert set(by_id(fresh, "--with-hints")) == {"earlier", "told", "plain", "hint"}
+    assert set(by_id(fresh)) == {"earlier"}
 
 
 async def test_guests_and_what_was_forgotten_never_leave(fresh, model):
