@@ -9,19 +9,21 @@ def anyio_backend():
     return "asyncio"
 
 
+def _stopped_after(herma):
+    yield herma
+    if herma.home.exists():  # without a home nothing was started
+        herma.run("stop")
+
+
 @pytest.fixture
 def fresh(tmp_path):
     """A Herma with an empty home and no daemon."""
-    herma = Herma(tmp_path)
-    yield herma
-    herma.run("stop")
+    yield from _stopped_after(Herma(tmp_path))
 
 
 @pytest.fixture(scope="module")
 def _module_herma(tmp_path_factory):
-    herma = Herma(tmp_path_factory.mktemp("herma"))
-    yield herma
-    herma.run("stop")
+    yield from _stopped_after(Herma(tmp_path_factory.mktemp("herma")))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 
 from herma.server.hosts import jsonc
 from herma.server.hosts.table import find_host
-from support.herma import COMMAND, Herma, use
+from support.herma import COMMAND, use
 
 URL = "https://herma.example:8747/mcp"
 REMOTE = ("--url", "https://herma.example:8747", "--token", "secret")
@@ -57,12 +57,6 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(text.encode())
     return path
-
-
-@pytest.fixture
-def fresh(tmp_path):
-    """`herma connect` starts no daemon, so none has to be stopped."""
-    return Herma(tmp_path)
 
 
 @pytest.fixture
