@@ -13,6 +13,7 @@ from herma.resources.search.english import SMALL_TALK, STOP_WORDS
 from herma.resources.search.terms import indexed_text, query_terms
 from herma.skills.shelf import Skill
 
+SAYS_NOTHING = STOP_WORDS | set(indexed_text("use when asked").split())  # the formula of most descriptions
 UNSEEN_SKILLS = 50  # among five skills, a word that one of them holds is still rare
 USUAL_TERMS = 10
 WORD_WEIGHT = 0.05  # a rare word, against the cosine of the meanings
@@ -47,7 +48,7 @@ class Index:
         self._with_vectors, self._matrix = np.array(list(known), int), np.array(list(known.values()), "f4")
 
     def matches(self, text: str, meaning: Meaning | None, limit: int) -> list[Match]:
-        terms = [term for term in query_terms(text) if term not in STOP_WORDS]
+        terms = [term for term in query_terms(text) if term not in SAYS_NOTHING]
         words = self._words(terms)
         scores, is_clear = (LEAST_SCORE + 2 * WORD_WEIGHT * words) * (words > 0), words >= CLEAR_WORDS
         if meaning and len(at := self._with_vectors):
@@ -62,7 +63,5 @@ class Index:
         """For each skill, the rarity of the request's words that it holds. A long request hits some by chance."""
         words, total = np.zeros(len(self._skills)), len(self._skills) + UNSEEN_SKILLS
         for holders in (self._holders[term] for term in terms if term in self._holders):
-            # A word that most hold, as in "Use when", would be in most unseen ones too.
-            unseen_holders = UNSEEN_SKILLS * (len(holders) - 1) / len(self._skills)
-            words[holders] += max(1 - math.log(len(holders) + unseen_holders + 1, total), 0)
+            words[holders] += 1 - math.log(len(holders) + 1, total)
         return words / math.sqrt(max(len(terms) / USUAL_TERMS, 1))

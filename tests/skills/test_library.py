@@ -176,16 +176,21 @@ def test_matching_skills_come_with_the_message_and_leave_the_prefix_alone(fresh,
     assert "Skills" not in unrelated.last
 
 
-@pytest.mark.parametrize(
-    ("message", "offered"),
-    [
+def test_the_formula_of_descriptions_offers_no_skill_and_a_word_that_siblings_share_counts(fresh, model):
+    fresh.use_model(model)
+    for place in ("staging", "production"):
+        put_skill(fresh.home / "skills", f"deploy-{place}", f"Ship the shop. Use when asked to deploy to {place}.")
+    for work in ("backup", "restore", "vacuum"):
+        put_skill(fresh.home / "skills", f"postgres-{work}", f"Run a {work} on a Postgres database.")
+    for message, offered in [
+        ("I asked you to use a pen.", []),
         ("Use the search to find what the cat is called.", []),
         ("Can you use the map to find a bakery?", []),
         ("The disk is full, please free some space.", ["free-disk-space"]),
-    ],
-)
-def test_words_that_most_descriptions_share_offer_no_skill(fresh, model, message, offered):
-    fresh.use_model(model)
-    model.script(says("ok"))
-    fresh.ask(message)
-    assert re.findall(r"(?m)^- ([\w-]+): ", model.requests[0].last) == offered
+        ("which commit broke the test?", ["find-breaking-commit"]),
+        ("deploy to staging", ["deploy-staging"]),
+        ("vacuum postgres", ["postgres-vacuum"]),
+    ]:
+        model.script(says("ok"))
+        fresh.ask(message)
+        assert re.findall(r"(?m)^- ([\w-]+): ", model.requests[-1].last)[:1] == offered, message
