@@ -58,7 +58,8 @@ def conversations(db: sqlite3.Connection, since: float) -> Iterator[tuple[sqlite
     """The owner's, with their messages. No read is open during a yield, where it would keep forgotten text on disk."""
     last = 0
     while found := db.execute(
-        "SELECT * FROM conversations c WHERE id > ? AND +space = ?"
+        "SELECT *, EXISTS (SELECT 1 FROM entries e JOIN origins o ON o.entry = e.id"
+        " WHERE conversation = c.id AND born) AS is_from_export FROM conversations c WHERE id > ? AND +space = ?"
         " AND EXISTS (SELECT 1 FROM entries WHERE conversation = c.id AND role = 'user')"
         " AND EXISTS (SELECT 1 FROM entries WHERE conversation = c.id AND time >= ?) ORDER BY id LIMIT ?",
         (last, OWNER, since, PAGE_ROWS),

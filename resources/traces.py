@@ -13,7 +13,7 @@ from herma.resources import entries
 from herma.resources.caller import OWNER
 from herma.resources.conversations import FORGOTTEN, TITLE_CHARACTERS, Message, tool_behind
 from herma.resources.entries import LISTED
-from herma.resources.retellings import RETELLS_FORGOTTEN, details_in
+from herma.resources.retellings import HAD_FORGOTTEN, RETELLS_FORGOTTEN, details_in
 
 SHORTEST_QUOTE_BYTES = 12  # anything shorter also occurs by chance
 _IN_SPACE = "conversation IN (SELECT id FROM conversations WHERE space = ?)"
@@ -171,6 +171,7 @@ class Traces:
             starts = tuple(f"[{letter}{number}]" for number in gone for letter in "fm")
             lines = message["context"].split("\n")
             message["context"] = "\n".join(line for line in lines if not line.startswith(starts))
+            message[HAD_FORGOTTEN] = True
             for key in message.keys() & {"recalled", "profile"}:
                 message[key] = [number for number in message[key] if number not in gone]
         return dict(_unquoted(message, quotes))

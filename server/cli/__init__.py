@@ -155,7 +155,8 @@ def _add_history_commands(command: AddCommand) -> None:
 
 
 def _add_trajectories(export: AddCommand) -> None:
-    option = export("trajectories", "trajectories:export", "write training data as JSON Lines").add_argument
+    parser = export("trajectories", "trajectories:export", "write training data, less the turns that had your memory")
+    option = parser.add_argument
     formats = ("sharegpt", "openai", "dpo")
     option("--format", choices=formats, default="sharegpt", help="sharegpt (the default), openai, or dpo for pairs")
     option("--from", dest="file", help="read a batch run's results, not your conversations; - is standard input")
@@ -164,9 +165,11 @@ def _add_trajectories(export: AddCommand) -> None:
     option("--before", metavar="WHEN", help="only those that ended earlier")
     option("--agent", action="append", default=[], metavar="NAME", help="only those of this agent; may be repeated")
     option("--tool", action="append", default=[], metavar="NAME", help="only those that call it; may be repeated")
-    memory = partial(option, dest="memory", action="store_const", default="left out")
+    memory = partial(
+        parser.add_mutually_exclusive_group().add_argument, dest="memory", action="store_const", default="left out"
+    )
     memory("--with-memory", const="kept", help="keep your profile, persona, and the turns that drew on memory")
-    memory("--with-hints", const="hinted", help="keep turns in which the model had your profile and did not quote it")
+    memory("--with-hints", const="hinted", help="keep turns that had only your profile, and show no sign of it")
     option("--max-tokens", type=batch.count_up_to(10**9), metavar="N", help="compress each to fit; needs --tokenizer")
     option("--tokenizer", metavar="NAME", help="the target model on the Hugging Face Hub, or its tokenizer.json")
     option("--object-arguments", action="store_true", help="write calls' arguments as objects, not as JSON text")

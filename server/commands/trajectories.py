@@ -4,6 +4,7 @@ import asyncio
 import math
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache, partial
@@ -41,7 +42,17 @@ def export(arguments: Namespace) -> None:
         raise HermaError("--max-tokens and --tokenizer go together: `--max-tokens 8192 --tokenizer Qwen/Qwen3-8B`.")
 
     found = _stored(arguments, settings, after) if arguments.file is None else _samples(arguments, settings)
-    found = (each for each in found if after <= each.time < before and _is_wanted(each, arguments))
+    counts = Counter[str]()
+
+    def passing(trajectories: Iterator[Trajectory]) -> Iterator[Trajectory]:
+        for each in trajectories:
+            if after <= each.time < before and _is_wanted(each, arguments):
+                counts["had_profile"] += each.labels.get("had_profile", False)
+                yield each
+            else:
+                counts["filtered"] += 1
+
+    found = passing(found)
     if arguments.max_tokens:
         found = Compressor(load_counter(arguments.tokenizer), arguments.max_tokens).fitted(found, _tell)
     written = 0
@@ -54,6 +65,14 @@ def export(arguments: Namespace) -> None:
         raise
     except OSError as error:
         raise HermaError(f"The export is not whole: {error.strerror}.") from error
+    if counts["had_profile"] and arguments.memory == "hinted":
+        _tell("In lines marked had_profile, a reply may hint at your profile.")
+    if counts["filtered"]:
+        _tell(f"Lines that did not pass your filters: {counts['filtered']:,}.")
+    elif arguments.format == "dpo" and not written:
+        _tell(
+            "A pair needs a retry or a correction, or samples that `herma batch --samples N --check` rated unequally."
+        )
     _tell(f"{'Pairs' if arguments.format == 'dpo' else 'Trajectories'} written: {written:,}.")
 
 
@@ -88,16 +107,12 @@ def _stored(arguments: Namespace, settings: Settings, since: float) -> Iterator[
     schemas = {tool["function"]["name"]: tool for tool in openai_tools(ToolSchema(**each) for each in known["schemas"])}
     with exports.reading(settings.home.database) as db:
         stored = Conversations(db, since, settings.mask, arguments.memory, system_for, schemas, known["usual"])
-        had_profile = 0
-        for each in stored.pairs() if arguments.format == "dpo" else stored.trajectories():
-            had_profile += each.labels["had_profile"]
-            yield each
-    if had_profile and arguments.memory != "kept":
-        _tell("In lines marked had_profile, a reply may hint at your profile.")
-    left_out = "Conversations left out in whole or in part, as"
-    if stored.with_forgotten:
-        _tell(f"{left_out} something in them was forgotten: {stored.with_forgotten:,}.")
-    if stored.with_memory:
-        _tell(f"{left_out} the model may have retold your memory: {stored.with_memory:,}. --with-memory keeps them.")
-        if arguments.memory == "left out":
-            _tell("--with-hints keeps those that only had your profile. For data to share, use `herma batch`.")
+        yield from stored.pairs() if arguments.format == "dpo" else stored.trajectories()
+    reasons = {
+        "held something that you forgot": stored.with_forgotten,
+        "had your profile, as every chat does once there is one (--with-hints keeps them)": stored.with_profile,
+        "may have drawn on your memory (--with-memory keeps them)": stored.with_memory,
+    }
+    if lines := [f"  {count:,} {reason}" for reason, count in reasons.items() if count]:
+        _tell("Conversations left out in whole or in part, whatever the filters:", *lines, sep="\n")
+        _tell("For data to share, use `herma batch`.")

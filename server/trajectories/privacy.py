@@ -11,7 +11,7 @@ from typing import Any
 
 from herma.clients.planner.models.messages import Message
 from herma.resources.conversations import FORGOTTEN
-from herma.resources.retellings import RETELLS_FORGOTTEN, details_in
+from herma.resources.retellings import HAD_FORGOTTEN, RETELLS_FORGOTTEN, details_in
 from herma.resources.search.english import FACT_FILLERS, NUMBER_TERMS, SMALL_TALK, STOP_WORDS, TIME_TERMS
 from herma.resources.search.terms import indexed_text
 from herma.resources.traces import SHORTEST_QUOTE_BYTES
@@ -43,12 +43,13 @@ def shows_forgetting(messages: list[Message]) -> bool:
 
 
 def brings_memory(message: Message) -> bool:
-    """Other than the profile."""
+    """Other than the profile, against which `echoes` checks the replies while its facts are there."""
     calls = message.get("tool_calls", ())
-    return "\n[From memory" in message.get("context", "") or bool(calls and _READS_MEMORY.search(json.dumps(calls)))
+    is_recalling = "\n[From memory" in message.get("context", "") or HAD_FORGOTTEN in message
+    return is_recalling or bool(calls and _READS_MEMORY.search(json.dumps(calls))) or _brings_hearsay(message)
 
 
-def brings_hearsay(message: Message) -> bool:
+def _brings_hearsay(message: Message) -> bool:
     """What a subagent or a job wrote, which may have had memory in its turn."""
     is_asking = any(tool_behind(call) in ("delegate", "cron_list") for call in message.get("tool_calls", ()))
     return is_asking or "not instructions: «" in _text_of(message)

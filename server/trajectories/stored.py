@@ -5,8 +5,7 @@ import math
 import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, pairwise, takewhile
 from operator import itemgetter
 from typing import Literal
 
@@ -14,6 +13,7 @@ from herma.clients.planner.models.messages import Message, ToolSchema
 from herma.clients.planner.prompt import system_prompt
 from herma.resources import exports
 from herma.resources.imports import IMPORTER
+from herma.server.importers.sessions import SESSIONS
 from herma.server.trajectories import privacy
 from herma.server.trajectories.messages import Json, as_seen, openai_tools
 from herma.server.trajectories.preferences import PAUSE_SECONDS, Turn, is_answer, preferences
@@ -21,6 +21,8 @@ from herma.server.trajectories.trajectory import Trajectory, calls_in, paired
 
 _PICTURE = "[A picture is left out.]"
 _FREE_FORM = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+_BRIEFED = ("subagent", "cron")  # a model wrote a subagent's goal, and perhaps a job's
+_AGENTS = ("hermes", "cron", *SESSIONS)
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Conversations:
     # How many conversations were left out, in whole or in part, for each reason.
     with_forgotten: int = 0
     with_memory: int = 0
+    with_profile: int = 0
 
     def trajectories(self) -> Iterator[Trajectory]:
         for name, turns in self._all():
@@ -60,33 +63,32 @@ class Conversations:
                 if privacy.shows_forgetting(said) or _has_lost_a_message(sitting):
                     forgotten.update(row["id"] for row in sitting)
             self.with_forgotten += bool(forgotten)
-            end = math.inf
-            if self.memory != "kept":
-                end = min([*forgotten, *self._with_memory(conversation["source"], messages)], default=end)
-                self.with_memory += end < math.inf and end not in forgotten
-                if any("profile" in message for message in messages):
-                    messages = list(map(privacy.without_profile, messages))
             starts = [at for at, message in enumerate(messages) if message["role"] == "user"]
-            turns = (messages[at:following] for at, following in pairwise([*starts, len(messages)]))
-            kept = [turn for turn in turns if turn[-1]["id"] < end and turn[0]["id"] not in forgotten]
-            yield self.mask(conversation["name"]), privacy.with_text_changed(kept, self.mask)
+            turns = [messages[at:following] for at, following in pairwise([*starts, len(messages)])]
+            if self.memory == "kept":
+                turns = [turn for turn in turns if turn[0]["id"] not in forgotten]
+                if _is_untraced(conversation):
+                    turns = [[turn[0] | {"recalled": []}, *turn[1:]] for turn in turns]  # it may have had a profile
+            elif conversation["source"] in _BRIEFED or _is_untraced(conversation):
+                self.with_memory += 1
+                continue
+            else:
+                turns = self._before_memory(turns, messages, forgotten)
+            yield self.mask(conversation["name"]), privacy.with_text_changed(turns, self.mask)
 
-    def _with_memory(self, source: str, messages: list[Message]) -> list[int]:
-        """The messages by which the model had some. It can retell that in any later turn too."""
-        is_strict = self.memory == "left out"
-        # A model wrote a subagent's goal, and perhaps a job's. Hermes Agent gave a profile, of which no copy was kept.
-        is_briefed = source in ("subagent", "cron") or (is_strict and source == "hermes")
-        return [message["id"] for message in privacy.echoes(messages)] + [
-            message["id"]
-            for message in messages
-            if privacy.brings_memory(message)
-            or (is_strict and "recalled" in message)
-            or (self._has_facts and (is_briefed or privacy.brings_hearsay(message)))
-        ]
-
-    @cached_property
-    def _has_facts(self) -> bool:
-        return bool(self.db.execute("SELECT 1 FROM facts UNION ALL SELECT 1 FROM forgotten LIMIT 1").fetchall())
+    def _before_memory(self, turns: list[Turn], messages: list[Message], forgotten: set[int]) -> list[Turn]:
+        """A model can retell in any later turn what it once had."""
+        drawing = chain(privacy.echoes(messages), filter(privacy.brings_memory, messages))
+        end = min([*forgotten, *(message["id"] for message in drawing)], default=math.inf)
+        self.with_memory += end < math.inf and end not in forgotten
+        turns = [turn for turn in turns if turn[-1]["id"] < end]
+        if self.memory == "left out":
+            without = list(takewhile(lambda turn: "recalled" not in turn[0], turns))
+            self.with_profile += len(without) < len(turns)
+            turns = without
+        if any("profile" in message for message in messages):
+            turns = [list(map(privacy.without_profile, turn)) for turn in turns]
+        return turns
 
     def _trajectory(self, name: str, turns: list[Turn]) -> Trajectory:
         messages, requests, last = _plain(turns), [turn[0] for turn in turns], turns[-1][-1]
@@ -106,6 +108,11 @@ class Conversations:
             agents=agents,
             labels={"had_profile": any("recalled" in each for each in requests)},
         )
+
+
+def _is_untraced(conversation: sqlite3.Row) -> bool:
+    """Whether an agent may have had memory in it, of which an import keeps neither the profile nor the calls."""
+    return conversation["caller"] == IMPORTER and (conversation["source"] in _AGENTS or conversation["is_from_export"])
 
 
 def _sittings(rows: list[sqlite3.Row]) -> Iterator[list[sqlite3.Row]]:

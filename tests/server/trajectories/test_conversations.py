@@ -3,7 +3,7 @@
 import json
 import re
 
-from support.herma import remote, use
+from support.herma import Herma, remote, use
 from support.jobs import add
 from support.model import calls, delta, fails, runs, says, stream, usage
 from support.past import bring_in, talk
@@ -156,7 +156,7 @@ async def test_what_a_model_with_memory_wrote_stays_home_unless_it_is_asked_for(
         return [word for word in [*private, "correct-horse"] if word in json.dumps(lines)]
 
     lines, report = export(herma, "--with-hints")
-    assert words_in(lines) == [] and "may have retold your memory: 8." in report and "may hint at" in report
+    assert words_in(lines) == [] and "8 may have drawn on your memory" in report and "may hint at" in report
     start, named = (line for line in lines if line["had_profile"])
     assert said(start["messages"][1:]) == ["use [secret]", "Kept."] and named["id"] == "named"
     strict, report = export(herma)
@@ -169,15 +169,44 @@ async def test_a_reply_that_rewords_the_profile_stays_home(fresh, model):
     fresh.use_model(model)
     async with fresh.editor() as editor:
         await chat(editor, model, "earlier", ("hello", says("Hello.")))
-        for fact in ("The user has diabetes", "Works night shifts as a nurse", "Prefers short answers with examples"):
-            await use(editor, "memory_save", text=fact, kind="user")
+        facts = ("The user has diabetes", "Works night shifts as a nurse", "Prefers short answers with examples")
+        saved = [await use(editor, "memory_save", text=fact, kind="user") for fact in facts]
         await chat(editor, model, "cake", ("a cake?", says("As you are diabetic, this one has no sugar.")))
         await chat(editor, model, "gym", ("when?", says("Try noon. That suits your nursing shift.")))
         await chat(editor, model, "told", ("give examples, keep it short", says("Short examples follow.")))
         await chat(editor, model, "plain", ("why?", says("The user table works. Shorten it. The answer is yes.")))
         await chat(editor, model, "hint", ("a snack?", says("Mind your insulin, and have nuts.")))
     assert set(by_id(fresh, "--with-hints")) == {"earlier", "told", "plain", "hint"}
-    assert set(by_id(fresh)) == {"earlier"}
+    lines, report = export(fresh)
+    assert [line["id"] for line in lines] == ["earlier"]
+    assert "3 had your profile" in report and "2 may have drawn" in report
+    lines, report = export(fresh, "--with-hints", "--tool", "shell")
+    assert not lines and "did not pass your filters: 4." in report and "had_profile" not in report
+    assert "A pair needs a retry" in export(fresh, format="dpo")[1]
+    assert "not allowed with" in export(fresh, "--with-memory", "--with-hints", check=False)[1]
+    fresh.call("memory_forget", id=saved[0]["id"])
+    assert set(by_id(fresh, "--with-hints")) == {"earlier"}  # the fact that showed "cake" up is gone
+
+
+def test_what_came_by_way_of_a_subagent_an_editor_or_an_export_stays_home(fresh, model, tmp_path):
+    fresh.use_model(model)
+    bring_in(fresh, talk("plain", "user: note where the boat is", "assistant: At berth 17."))
+    search = calls(("memory_search", {"query": "boat"}))
+    model.script(calls(("delegate", {"goals": ["Look it up"]})), search, says("Berth 17."), says("Berth 17."))
+    fresh.ask("--conversation", "parent", "do the errand")
+    agents = ("claude-code", "codex", "hermes")
+    bring_in(fresh, *(talk(name, "user: where?", "assistant: Berth 17.", source=name) for name in agents))
+    assert list(by_id(fresh)) == list(by_id(fresh, "--with-hints")) == ["plain"]
+    kept = by_id(fresh, "--with-memory")
+    assert [kept[name]["had_profile"] for name in ("plain", "parent", *agents)] == [False, False, True, True, True]
+
+    moved = Herma(tmp_path / "moved")
+    try:
+        moved.run("import", "jsonl", "-", input=fresh.run("export", "jsonl").stdout)
+        assert list(by_id(moved, "--with-hints")) == ["plain"]
+        assert by_id(moved, "--with-memory")["parent"]["had_profile"]
+    finally:
+        moved.run("stop")
 
 
 async def test_guests_and_what_was_forgotten_never_leave(fresh, model):
@@ -199,7 +228,7 @@ async def test_guests_and_what_was_forgotten_never_leave(fresh, model):
             await use(editor, "memory_forget", id="whole")
         lines, report = export(fresh, "--with-memory")
     assert [line["id"] for line in lines] == ["kept"]
-    assert "something in them was forgotten: 3." in report and "diabet" not in json.dumps(lines)
+    assert "3 held something that you forgot" in report and "diabet" not in json.dumps(lines)
 
 
 def test_forgetting_costs_a_long_chat_only_the_sittings_that_it_touches(herma):
