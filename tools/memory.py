@@ -11,7 +11,7 @@ from herma import HermaError
 from herma.resources import entries
 from herma.resources.database import iso_time
 from herma.resources.memory import Hit
-from herma.resources.search.dates import parse_start
+from herma.resources.search.dates import parse_bounds
 from herma.resources.search.query import Scope
 from herma.tools.tool import ANY_LENGTH, Call, Tool, about, unlisted
 
@@ -73,6 +73,7 @@ async def memory_search(
     caller, now = call.caller, call.services.turns.now()
     if answer:
         caller.require("chat", "An answer from the model")
+    start, end = parse_bounds(after, before, now)
     await call.store.files.sync()
     scope = Scope(
         caller.space,
@@ -80,8 +81,8 @@ async def memory_search(
         project=_folder(call, project) if project else "",
         source=source.strip().lower(),
         roles=roles,
-        after=parse_start(after, now) if after else None,
-        before=parse_start(before, now) if before else None,
+        after=start,
+        before=end,
     )
     asking = await call.store.conversations.being_answered(caller)
     hits = await call.store.memory.search(query, scope, limit + bool(asking), now)

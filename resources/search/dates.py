@@ -1,5 +1,6 @@
 """The stretch of time that a question names, such as "in July 2026" or "three weeks ago"."""
 
+import math
 import re
 from calendar import monthrange
 from collections.abc import Callable
@@ -55,6 +56,18 @@ def find_period(text: str, now: datetime) -> Period | None:
                 if spans := read({key: value.lower() for key, value in found.groupdict("").items()}, now):
                     return Period(spans, found[0], is_relative=read is not _calendar)
     return None
+
+
+def parse_bounds(after: str, before: str, now: datetime) -> tuple[float, float]:
+    """A bound that is not given is infinite."""
+    start = parse_start(after, now) if after else -math.inf
+    end = parse_start(before, now) if before else math.inf
+    if start >= end:
+        raise HermaError(
+            f"No time is after {after!r} and before {before!r}. Each counts from its start, "
+            "so for one day, give the next day as `before`."
+        )
+    return start, end
 
 
 def parse_start(text: str, now: datetime) -> float:

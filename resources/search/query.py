@@ -1,5 +1,6 @@
 """A search as its caller means it."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,8 +25,8 @@ class Scope:
     project: str = ""
     source: str = ""
     roles: Sequence[str] = ()
-    after: float | None = None
-    before: float | None = None
+    after: float = -math.inf
+    before: float = math.inf
     without: frozenset[int] = frozenset()
 
 

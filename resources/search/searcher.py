@@ -135,9 +135,9 @@ class Search:
                 wanted &= (column == self._catalog.names.get(name))[entries.thread]
         if scope.roles:
             wanted &= np.isin(entries.role, [ROLES.index(role) for role in scope.roles])
-        if scope.after is not None:
+        if np.isfinite(scope.after):
             wanted &= entries.day >= scope.after / DAY
-        if scope.before is not None:
+        if np.isfinite(scope.before):
             wanted &= entries.day < scope.before / DAY
         wanted[[entry for entry in scope.without if entry < len(wanted)]] = False
         return wanted

@@ -1,7 +1,6 @@
 """`herma export trajectories`. This process does the reading, so that the daemon goes on as if nothing happened."""
 
 import asyncio
-import math
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -13,7 +12,7 @@ from zoneinfo import ZoneInfo
 from herma import HermaError
 from herma.clients.planner.models.messages import ToolSchema
 from herma.resources import exports
-from herma.resources.search.dates import parse_start
+from herma.resources.search.dates import parse_bounds
 from herma.server.agents.roster import HERMA, Roster, handle
 from herma.server.config import Settings
 from herma.server.context import persona
@@ -34,10 +33,7 @@ def export(arguments: Namespace) -> None:
     settings = Settings(Home())
     zone = settings.current().timezone
     now = datetime.now().astimezone(ZoneInfo(zone) if zone else None)
-    after = parse_start(arguments.after, now) if arguments.after else -math.inf
-    before = parse_start(arguments.before, now) if arguments.before else math.inf
-    if after >= before:
-        raise HermaError("--after must be earlier than --before.")
+    after, before = parse_bounds(arguments.after, arguments.before, now)
     if bool(arguments.max_tokens) != bool(arguments.tokenizer):
         raise HermaError("--max-tokens and --tokenizer go together: `--max-tokens 8192 --tokenizer Qwen/Qwen3-8B`.")
 
