@@ -7,9 +7,9 @@ from support.terminal import Terminal
 def open_terminal():
     opened = []
 
-    def open_one(herma, *arguments, columns=80):
+    def open_one(herma, *arguments, columns=80, first="❯"):
         opened.append(terminal := Terminal(herma, arguments, columns))
-        terminal.sees("❯")
+        terminal.sees(first)
         return terminal
 
     yield open_one

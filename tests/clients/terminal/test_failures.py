@@ -89,8 +89,7 @@ def test_with_no_model_the_picker_leads_to_a_first_reply(herma, model, open_term
     herma.configure(f'[providers.local]\nbase_url = "{model.url}"')
     model.pages["/v1/models"] = {"data": [{"id": "scripted"}]}
     model.script(says("Hello."))
-    terminal = open_terminal(herma)
-    terminal.sees("No model is set yet.")
+    terminal = open_terminal(herma, first="No model is set yet.")  # the picker may come before the prompt is seen
     terminal.sees("Provider (")
     terminal.waits_for_a_line()
     terminal.press("\x03")
