@@ -1,6 +1,7 @@
 """Which skills fit a request, by the words and the meaning of their names and descriptions."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,7 +14,11 @@ from herma.resources.search.english import SMALL_TALK, STOP_WORDS
 from herma.resources.search.terms import indexed_text, query_terms
 from herma.skills.shelf import Skill
 
-SAYS_NOTHING = STOP_WORDS | set(indexed_text("use when asked").split())  # the formula of most descriptions
+FORMULA = re.compile(  # most descriptions have one, such as "Use this skill whenever the user wants to"
+    r"\b(?:use[ds]?|using|this skill|ask(?:s|ed)?"
+    r"|(?:when(?:ever)?|if)(?: (?:the |a )?users?(?: (?:want|need|mention|say|request)s?)?)?)\b",
+    re.I,
+)
 UNSEEN_SKILLS = 50  # among five skills, a word that one of them holds is still rare
 USUAL_TERMS = 10
 WORD_WEIGHT = 0.05  # a rare word, against the cosine of the meanings
@@ -37,7 +42,7 @@ class Index:
         """The texts that have no vector yet."""
         holders, known = defaultdict(list), {}
         for number, skill in enumerate(self._skills):
-            for term in set(indexed_text(f"{skill.name} {skill.description}").split()):
+            for term in set(indexed_text(f"{skill.name} {FORMULA.sub('', skill.description)}").split()):
                 holders[term].append(number)
             text = f"{skill.name.replace('-', ' ')}: {skill.description}"
             if vectors and text in vectors:
@@ -48,7 +53,7 @@ class Index:
         self._with_vectors, self._matrix = np.array(list(known), int), np.array(list(known.values()), "f4")
 
     def matches(self, text: str, meaning: Meaning | None, limit: int) -> list[Match]:
-        terms = [term for term in query_terms(text) if term not in SAYS_NOTHING]
+        terms = [term for term in query_terms(text) if term not in STOP_WORDS]
         words = self._words(terms)
         scores, is_clear = (LEAST_SCORE + 2 * WORD_WEIGHT * words) * (words > 0), words >= CLEAR_WORDS
         if meaning and len(at := self._with_vectors):

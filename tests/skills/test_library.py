@@ -182,7 +182,12 @@ def test_the_formula_of_descriptions_offers_no_skill_and_a_word_that_siblings_sh
         put_skill(fresh.home / "skills", f"deploy-{place}", f"Ship the shop. Use when asked to deploy to {place}.")
     for work in ("backup", "restore", "vacuum"):
         put_skill(fresh.home / "skills", f"postgres-{work}", f"Run a {work} on a Postgres database.")
+    for work in ("invoice", "menu"):
+        put_skill(fresh.home / "skills", f"make-{work}", f"Use this skill whenever the user wants a new {work}.")
+    put_skill(fresh.home / "skills", "add-account", "Add a user to a server.")
     for message, offered in [
+        ("The user wants to log in whenever the session expires", []),
+        ("add a user", ["add-account"]),
         ("I asked you to use a pen.", []),
         ("Use the search to find what the cat is called.", []),
         ("Can you use the map to find a bakery?", []),
