@@ -63,10 +63,9 @@ def parse_bounds(after: str, before: str, now: datetime) -> tuple[float, float]:
     start = parse_start(after, now) if after else -math.inf
     end = parse_start(before, now) if before else math.inf
     if start >= end:
-        raise HermaError(
-            f"No time is after {after!r} and before {before!r}. Each counts from its start, "
-            "so for one day, give the next day as `before`."
-        )
+        first, last = (f"{datetime.fromtimestamp(bound, now.tzinfo):%Y-%m-%d %H:%M}" for bound in (start, end))
+        advice = " For one day, give the next day as `before`." * (start == end)
+        raise HermaError(f"No time is both after {first} and before {last}.{advice}")
     return start, end
 
 
@@ -75,6 +74,8 @@ def parse_start(text: str, now: datetime) -> float:
     with suppress(ValueError):
         moment = datetime.fromisoformat(text.strip())
         return (moment if moment.tzinfo else moment.replace(tzinfo=now.tzinfo)).timestamp()
+    if ahead := {"now": now, "tomorrow": _midnight(now) + _UNITS["day"]}.get(text.strip().lower()):
+        return ahead.timestamp()
     period = find_period(f"in {text}", now)
     if not period or text.strip().lower().removeprefix("the ") not in period.words.lower():
         raise HermaError(f"{text!r} is not a time that Herma reads. Write it like 2026-05-04, or `last week`.")

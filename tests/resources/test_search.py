@@ -134,6 +134,7 @@ def test_filters(herma):
     assert stories(source="editor") == stories(project="/nowhere") == set()
     assert sorted(refs(herma, "handshake", roles=["tool"])[:3]) == ["new:2", "old:2", "then:2"]
     assert "not a time" in herma.fail("call", "memory_search", '{"query": "x", "after": "01/02/2024"}')
+    assert stories(after="5 days ago", before="now") == stories(after="5 days ago", before="Tomorrow") == {"new"}
     one_day = '{"query": "x", "after": "2026-05-04", "before": "2026-05-04"}'
     assert "give the next day as `before`" in herma.fail("call", "memory_search", one_day)
 
