@@ -220,12 +220,18 @@ class Conversations:
         """The record of forgetting comes after the wiping, so it must not say what went."""
         return "memory_forget" if tool_behind(action) == "memory_forget" else self._mask(action)
 
-    def _masked(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: item if key == "pictures" else self._masked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._masked(item) for item in value]
-        return self._mask(value) if isinstance(value, str) else value
+    def _masked(self, message: Message) -> Message:
+        return {
+            key: item if key == "pictures" else with_text_changed(item, self._mask) for key, item in message.items()
+        }
+
+
+def with_text_changed(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: with_text_changed(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_text_changed(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def tool_behind(action: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from herma import HermaError
 from herma.resources.caller import OWNER
@@ -54,8 +55,14 @@ def reading(database: Path) -> Iterator[sqlite3.Connection]:
         raise HermaError(f"Cannot read {database}: {error}.") from error
 
 
-def conversations(db: sqlite3.Connection, since: float) -> Iterator[tuple[sqlite3.Row, list[sqlite3.Row]]]:
-    """The owner's, with their messages. No read is open during a yield, where it would keep forgotten text on disk."""
+class Stored(NamedTuple):
+    conversation: sqlite3.Row
+    messages: list[sqlite3.Row]
+    spoiled: dict[int, float]
+
+
+def conversations(db: sqlite3.Connection, since: float) -> Iterator[Stored]:
+    """The owner's. No read is open during a yield, where it would keep forgotten text on disk."""
     last = 0
     while found := db.execute(
         "SELECT *, EXISTS (SELECT 1 FROM entries e JOIN origins o ON o.entry = e.id"
@@ -65,12 +72,11 @@ def conversations(db: sqlite3.Connection, since: float) -> Iterator[tuple[sqlite
         (last, OWNER, since, PAGE_ROWS),
     ).fetchall():
         for conversation in found:
-            messages = db.execute(
-                "SELECT *, id - 1 IN (SELECT entry FROM forgotten) AS follows_forgotten FROM entries"
-                " WHERE conversation = ? AND role != 'summary' ORDER BY id",
-                (last := conversation["id"],),
-            ).fetchall()
-            yield conversation, messages
+            own = (last := conversation["id"],)
+            rows = db.execute("SELECT * FROM entries WHERE conversation = ? AND role != 'summary' ORDER BY id", own)
+            messages = rows.fetchall()  # first, so that what is forgotten between the two reads is known as spoiled
+            spoiled = dict(db.execute("SELECT entry, time FROM spoiled WHERE conversation = ?", own).fetchall())
+            yield Stored(conversation, messages, spoiled)
 
 
 def snapshot(database: Path, target: Path) -> None:

@@ -123,13 +123,19 @@ def _delete(db: sqlite3.Connection, space: str, target: Target) -> Traces:
         )
         db.execute("DELETE FROM conversations WHERE id = ?", (fact["conversation"],))
     db.execute(f"INSERT INTO forgotten SELECT id, time FROM entries WHERE id IN {LISTED}", listed)
+    db.execute(
+        "INSERT OR IGNORE INTO spoiled SELECT conversation, id, time FROM entries WHERE role != 'fact'"
+        f" AND id IN (SELECT value FROM json_each(?) UNION SELECT cites FROM facts WHERE entry IN {LISTED})",
+        listed * 2,
+    )
     db.execute(f"DELETE FROM facts WHERE entry IN {LISTED}", listed)
     db.execute(f"DELETE FROM origins WHERE entry IN {LISTED}", listed)
     db.execute(f"DELETE FROM entries WHERE id IN {LISTED}", listed)
     db.execute(
         f"DELETE FROM outbox WHERE EXISTS (SELECT 1 FROM json_each(extra, '$.facts') WHERE value IN {LISTED})", listed
     )
-    db.execute(f"DELETE FROM inbox WHERE conversation IN {LISTED}", keys)
+    for table in ("inbox", "spoiled"):
+        db.execute(f"DELETE FROM {table} WHERE conversation IN {LISTED}", keys)
     db.execute(f"DELETE FROM conversations WHERE id IN {LISTED}", keys)
     traces.wipe(db)
     return traces

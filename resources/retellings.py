@@ -2,7 +2,6 @@
 
 import re
 
-RETELLS_FORGOTTEN = "retells_forgotten"
 HAD_FORGOTTEN = "had_forgotten"
 """Marks a request that came with a line from memory which has since been forgotten."""
 _DETAIL = re.compile(r"(?<=[\w,] )([^\W\d_a-z]\w{2,})|((?<![\w.+-])[\w.+-]++@[\w.-]*\w|\d[\d.:/-]{2,}\d)")

@@ -6,14 +6,14 @@ import sqlite3
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from herma.resources import entries
 from herma.resources.caller import OWNER
-from herma.resources.conversations import FORGOTTEN, TITLE_CHARACTERS, Message, tool_behind
+from herma.resources.conversations import FORGOTTEN, TITLE_CHARACTERS, Message, tool_behind, with_text_changed
 from herma.resources.entries import LISTED
-from herma.resources.retellings import HAD_FORGOTTEN, RETELLS_FORGOTTEN, details_in
+from herma.resources.retellings import HAD_FORGOTTEN, details_in
 
 SHORTEST_QUOTE_BYTES = 12  # anything shorter also occurs by chance
 _IN_SPACE = "conversation IN (SELECT id FROM conversations WHERE space = ?)"
@@ -65,7 +65,7 @@ class Traces:
         # Once a text is gone, an export could no longer tell which replies to hold back.
         _look_for(db, details_in("\n".join(self.echoes)))
         db.execute(
-            f"UPDATE entries SET extra = json_set(coalesce(extra, '{{}}'), '$.{RETELLS_FORGOTTEN}', 1)"
+            "INSERT OR IGNORE INTO spoiled SELECT conversation, id, time FROM entries"
             f" WHERE role = 'assistant' AND conversation IN {LISTED} AND {_HOLDS_IT}",
             (changed,),
         )
@@ -209,14 +209,7 @@ def _look_for(db: sqlite3.Connection, quotes: list[str]) -> None:
 
 
 def _unquoted(value: Any, quotes: list[str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _unquoted(item, quotes) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_unquoted(item, quotes) for item in value]
-    if isinstance(value, str):
-        for quote in quotes:
-            value = value.replace(quote, FORGOTTEN)
-    return value
+    return with_text_changed(value, lambda text: reduce(lambda rest, it: rest.replace(it, FORGOTTEN), quotes, text))
 
 
 def _id_in(given: Any) -> str:

@@ -130,6 +130,8 @@ class Turns:
         # For exports, which have no other way to tell who answered, and with what.
         message["agent"] = part.agent.name if part.agent else ""
         message["offered"] = [tool.name for tool in shown_tools(caller, self._site.door)]
+        if caller.is_owner and persona(self._store.home):
+            message["had_persona"] = True
         pictures, about_pictures = await all_fitted(brief.pictures) if brief.pictures else ([], "")
         if pictures:
             message["pictures"] = pictures

@@ -9,7 +9,18 @@ from herma.resources.migrations import (
     step6_reach,
     step7_marks,
     step8_origins,
+    step9_spoiled,
 )
 
-_STEPS = (step1_core, step2_skills, step3_jobs, step4_agents, step5_chats, step6_reach, step7_marks, step8_origins)
+_STEPS = (
+    step1_core,
+    step2_skills,
+    step3_jobs,
+    step4_agents,
+    step5_chats,
+    step6_reach,
+    step7_marks,
+    step8_origins,
+    step9_spoiled,
+)
 MIGRATIONS = [step.SQL for step in _STEPS]

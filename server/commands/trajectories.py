@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from herma import HermaError
 from herma.clients.planner.models.messages import ToolSchema
 from herma.resources import exports
+from herma.resources.conversations import with_text_changed
 from herma.resources.search.dates import parse_bounds
 from herma.server.agents.roster import HERMA, Roster, handle
 from herma.server.config import Settings
@@ -21,12 +22,17 @@ from herma.server.home import Home
 from herma.server.trajectories import formats
 from herma.server.trajectories.compression import Compressor, load_counter
 from herma.server.trajectories.messages import openai_tools
-from herma.server.trajectories.privacy import with_text_changed
+from herma.server.trajectories.privacy import Privacy, Reason
 from herma.server.trajectories.samples import Samples
-from herma.server.trajectories.stored import Conversations
+from herma.server.trajectories.stored import StoredTrajectories
 from herma.server.trajectories.trajectory import Trajectory, calls_in, tool_behind
 
 _tell = partial(print, file=sys.stderr)
+_REASONS = {
+    Reason.FORGOTTEN: "held something that you forgot",
+    Reason.MEMORY: "may have drawn on your memory (--with-memory keeps them)",
+    Reason.PROFILE: "had your profile or SOUL.md, as every chat does once there is one (--with-hints keeps more)",
+}
 
 
 def export(arguments: Namespace) -> None:
@@ -37,8 +43,8 @@ def export(arguments: Namespace) -> None:
     if bool(arguments.max_tokens) != bool(arguments.tokenizer):
         raise HermaError("--max-tokens and --tokenizer go together: `--max-tokens 8192 --tokenizer Qwen/Qwen3-8B`.")
 
-    found = _stored(arguments, settings, after) if arguments.file is None else _samples(arguments, settings)
-    counts = Counter[str]()
+    counts, left_out = Counter[str](), Counter[Reason]()
+    found = _stored(arguments, settings, after, left_out) if arguments.file is None else _samples(arguments, settings)
 
     def passing(trajectories: Iterator[Trajectory]) -> Iterator[Trajectory]:
         for each in trajectories:
@@ -61,11 +67,15 @@ def export(arguments: Namespace) -> None:
         raise
     except OSError as error:
         raise HermaError(f"The export is not whole: {error.strerror}.") from error
+    if left_out:
+        _tell("Conversations left out in whole or in part, each under its first reason:")
+        _tell(*(f"  {count:,} {_REASONS[reason]}" for reason, count in sorted(left_out.items())), sep="\n")
+        _tell("For data to share, use `herma batch`.")
     if counts["had_profile"] and arguments.memory == "hinted":
         _tell("In lines marked had_profile, a reply may hint at your profile.")
     if counts["filtered"]:
         _tell(f"Lines that did not pass your filters: {counts['filtered']:,}.")
-    elif arguments.format == "dpo" and not written:
+    elif arguments.format == "dpo" and not (written or left_out):
         _tell(
             "A pair needs a retry or a correction, or samples that `herma batch --samples N --check` rated unequally."
         )
@@ -91,7 +101,7 @@ def _samples(arguments: Namespace, settings: Settings) -> Iterator[Trajectory]:
         raise HermaError(f"Cannot read {arguments.file}: {error.strerror}.") from error
 
 
-def _stored(arguments: Namespace, settings: Settings, since: float) -> Iterator[Trajectory]:
+def _stored(arguments: Namespace, settings: Settings, since: float, left_out: Counter[Reason]) -> Iterator[Trajectory]:
     soul = persona(settings.home.path) if arguments.memory == "kept" else ""
 
     @cache
@@ -102,13 +112,6 @@ def _stored(arguments: Namespace, settings: Settings, since: float) -> Iterator[
     known = with_text_changed(asyncio.run(dial("cli").call("planner_schemas", {})), settings.mask)
     schemas = {tool["function"]["name"]: tool for tool in openai_tools(ToolSchema(**each) for each in known["schemas"])}
     with exports.reading(settings.home.database) as db:
-        stored = Conversations(db, since, settings.mask, arguments.memory, system_for, schemas, known["usual"])
+        privacy = Privacy(arguments.memory, settings.home.path)
+        stored = StoredTrajectories(db, since, settings.mask, privacy, system_for, schemas, known["usual"], left_out)
         yield from stored.pairs() if arguments.format == "dpo" else stored.trajectories()
-    reasons = {
-        "held something that you forgot": stored.with_forgotten,
-        "had your profile, as every chat does once there is one (--with-hints keeps them)": stored.with_profile,
-        "may have drawn on your memory (--with-memory keeps them)": stored.with_memory,
-    }
-    if lines := [f"  {count:,} {reason}" for reason, count in reasons.items() if count]:
-        _tell("Conversations left out in whole or in part, whatever the filters:", *lines, sep="\n")
-        _tell("For data to share, use `herma batch`.")

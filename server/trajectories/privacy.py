@@ -1,98 +1,131 @@
-"""What must not leave with an export: secrets, what came from the owner's memory, and what was forgotten.
+"""Which turns may leave with an export, and which stay for the owner's memory or for what was forgotten.
 
-No search can tell whether a reply retells a memory in other words, so what counts is whether the model had one. Only
-the profile, which every conversation gets, needs a sign of being used.
+No search can tell whether a reply retells a memory in other words, so what counts is whether the model had one, then or
+earlier in the conversation. Only the profile, which every conversation gets, may be judged by signs of being used.
 """
 
-import json
+import math
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 from herma.clients.planner.models.messages import Message
 from herma.resources.conversations import FORGOTTEN
-from herma.resources.retellings import HAD_FORGOTTEN, RETELLS_FORGOTTEN, details_in
-from herma.resources.search.english import FACT_FILLERS, NUMBER_TERMS, SMALL_TALK, STOP_WORDS, TIME_TERMS
-from herma.resources.search.terms import indexed_text
-from herma.resources.traces import SHORTEST_QUOTE_BYTES
+from herma.resources.retellings import HAD_FORGOTTEN
+from herma.server.trajectories.echoes import echoes, text_of, without_profile
+from herma.server.trajectories.preferences import PAUSE_SECONDS, Turn
 from herma.server.trajectories.trajectory import calls_in, tool_behind
+from herma.tools.recalling import FROM_MEMORY
 
-_MEMORY_STARTS = re.compile(r"\n\[(?:The user's profile|From memory|[fm]\d+\] )")
-_FACT = re.compile(r"^\[f\d+\] (.*(?:\n(?!\[).*)*)", re.M)
-_SENTENCE_END = re.compile(r"[.!?]\s|[\n。！？]")
-_SAYS_LITTLE = STOP_WORDS | SMALL_TALK | NUMBER_TERMS | TIME_TERMS | FACT_FILLERS
-_READS_MEMORY = re.compile(
-    r"memory_(?:search|read|ask|save|forget)\b|\b(?:MEMORY|USER|SOUL)\.md\b|\bherma\.db\b|\bherma export\b"
+# Subagents, jobs and Herma's own command may each have read memory.
+_TELLING_TOOLS = re.compile(r"delegate|cron_(?:list|update)")
+_REACHES_MEMORY = re.compile(
+    r"memory_(?:search|read|ask|save|forget)\b|\b(?:MEMORY|USER|SOUL)\.md\b|\bherma\.db\b|HERMA_HOME"
+    rf"""|\bherma["']? +[a-z-]|\b(?:{_TELLING_TOOLS.pattern}|task)\("""
 )
+_TASK_ID = re.compile(r"(?m)^task: (\w+)")
 
 
-def with_text_changed(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: with_text_changed(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [with_text_changed(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+class Reason(IntEnum):
+    """Why turns stay, the strongest first."""
+
+    FORGOTTEN = auto()
+    MEMORY = auto()
+    PROFILE = auto()
 
 
-def shows_forgetting(messages: list[Message]) -> bool:
-    """Forgetting takes out copies, but not the words that led to them, nor what a model made of them."""
-    return any(
-        tool_behind(call) == "memory_forget" or (call["name"] == "memory_save" and not call["arguments"])
-        for call in calls_in(messages)
-    ) or any(RETELLS_FORGOTTEN in message or FORGOTTEN in _text_of(message) for message in messages)
+class Verdict(NamedTuple):
+    turns: list[Turn]
+    reason: Reason | None
+    """For the first turn that stays."""
+    profile_from: float
+    """The id of the first message at which the model had, or may have had, the profile or the persona."""
 
 
-def brings_memory(message: Message) -> bool:
-    """Other than the profile, against which `echoes` checks the replies while its facts are there."""
-    calls = message.get("tool_calls", ())
-    is_recalling = "\n[From memory" in message.get("context", "") or HAD_FORGOTTEN in message
-    return is_recalling or bool(calls and _READS_MEMORY.search(json.dumps(calls))) or _brings_hearsay(message)
+@dataclass(frozen=True)
+class History:
+    messages: list[Message]
+    spoiled: dict[int, float]
+    """The ids and times of the messages that forgetting has touched, of which some are gone."""
+    is_briefed: bool
+    """A model wrote its goal."""
+    is_untraced: bool
+    """An agent may have had memory in it, of which an import keeps neither the profile nor the calls."""
 
 
-def _brings_hearsay(message: Message) -> bool:
-    """What a subagent or a job wrote, which may have had memory in its turn."""
-    is_asking = any(tool_behind(call) in ("delegate", "cron_list") for call in message.get("tool_calls", ()))
-    return is_asking or "not instructions: «" in _text_of(message)
+@dataclass(frozen=True)
+class Privacy:
+    memory: Literal["kept", "hinted", "left out"]
+    home: Path
 
+    def judge(self, history: History) -> Verdict:
+        messages, forgotten = history.messages, _in_forgotten_sittings(history)
+        starts = [at for at, message in enumerate(messages) if message["role"] == "user"]
+        turns = [messages[at:following] for at, following in pairwise([*starts, len(messages)])]
+        given = [each["id"] for each in messages if "profile" in each or "had_persona" in each]
+        # The profile comes with one request, which may be among those that are gone.
+        profile_from = 0 if history.is_untraced else min([*given, *history.spoiled], default=math.inf)
+        if self.memory == "kept":
+            turns = [turn for turn in turns if turn[0]["id"] not in forgotten]
+            return Verdict(turns, Reason.FORGOTTEN if forgotten else None, profile_from)
+        if history.is_briefed or history.is_untraced:
+            return Verdict([], Reason.MEMORY, profile_from)
 
-def echoes(messages: list[Message]) -> Iterator[Message]:
-    """The replies that hold a fact of the profile, its details or its words, before the user or a tool had given it."""
-    if not (facts := [fact for message in messages for fact in _FACT.findall(message.get("context", ""))]):
-        return
-    texts = [(_text_of(without_profile(message)), message) for message in messages]
-    known, written = "\n".join(facts), "\n".join(text for text, message in texts if message["role"] == "assistant")
-    quotes = {fact.strip(" .\n") for fact in facts if len(fact.encode()) >= SHORTEST_QUOTE_BYTES}
-    for sign in {*quotes, *details_in(known), *set(details_in(written)).intersection(re.findall(r"\w+", known))}:
-        first = next((message for text, message in texts if sign in text), None) if sign in written else None
-        if first and first["role"] == "assistant":
-            yield first
-    yield from _rewordings(facts, texts)
+        drawing = [each["id"] for each in chain(echoes(messages), self._bringing_memory(messages))]
+        ends = {Reason.FORGOTTEN: forgotten, Reason.MEMORY: drawing, Reason.PROFILE: given * (self.memory != "hinted")}
+        allowed = {why: _before(turns, min(ids)) for why, ids in ends.items() if ids}
+        reason = min(allowed, key=lambda why: (len(allowed[why]), why), default=None)
+        turns = allowed[reason] if reason else turns
+        turns = [[without_profile(each) if each["id"] >= profile_from else each for each in turn] for turn in turns]
+        return Verdict(turns, reason, profile_from)
 
-
-def _rewordings(facts: list[str], texts: list[tuple[str, Message]]) -> Iterator[Message]:
-    """The replies with a sentence that is the first to bring up half of a fact's words, in any of their forms."""
-    subjects = [words for fact in set(facts) if (words := _terms_in(fact) - _SAYS_LITTLE)]
-    ungiven = set[str]().union(*subjects)
-    for text, message in texts:
-        brought_up = ungiven & _terms_in(text)
-        if message["role"] != "assistant":
-            ungiven -= brought_up
-        elif brought_up:
-            sentences = [brought_up & _terms_in(sentence) for sentence in _SENTENCE_END.split(text)]
-            if any(2 * len(words & sentence) >= len(words) for sentence in sentences if sentence for words in subjects):
+    def _bringing_memory(self, messages: list[Message]) -> Iterator[Message]:
+        """Other than the profile, against which `echoes` checks the replies while its facts are there."""
+        own_tasks = set[str]()
+        for message in messages:
+            text = text_of(message)
+            own_tasks.update(_TASK_ID.findall(text) if message["role"] == "tool" else ())
+            is_recalled = "\n[From memory" in message.get("context", "") or HAD_FORGOTTEN in message
+            is_told = "not instructions: «" in text or f"\n{FROM_MEMORY}: " in text
+            if is_recalled or is_told or any(self._reaches_memory(call, own_tasks) for call in calls_in([message])):
                 yield message
 
+    def _reaches_memory(self, call: Message, own_tasks: set[str]) -> bool:
+        tool, given = tool_behind(call), "\n".join(map(str, call["arguments"].values()))
+        if tool == "task":
+            return own_tasks.isdisjoint(re.findall(r"\w+", given))
+        in_home = rf"(?:/\.herma|{re.escape(str(self.home))})(?![\w.-]|/workspace|/skills)"
+        return bool(
+            _TELLING_TOOLS.fullmatch(tool) or _REACHES_MEMORY.search(f"{tool}\n{given}") or re.search(in_home, given)
+        )
 
-def _terms_in(text: str) -> set[str]:
-    return set(indexed_text(text).split())
+
+def _before(turns: list[Turn], message: int) -> list[Turn]:
+    return [turn for turn in turns if turn[-1]["id"] < message]
 
 
-def without_profile(message: Message) -> Message:
-    """Reasoning goes too, since it goes over all that the model was given."""
-    kept = {key: value for key, value in message.items() if key not in ("reasoning", "reasoning_content", "blocks")}
-    return kept | {"context": _MEMORY_STARTS.split(message.get("context", ""))[0]}
+def _in_forgotten_sittings(history: History) -> set[int]:
+    """Forgetting takes out copies, but not the words that led to them, nor what a model made of them."""
+    touched = {*history.spoiled, *(each["id"] for each in history.messages if _shows_forgetting(each))}
+    if not touched:
+        return set()
+    times = history.spoiled | {each["id"]: each["time"] for each in history.messages}
+    answers = {each["id"] for each in history.messages if each["role"] != "user"}
+    sittings, last = list[set[int]](), -math.inf
+    for number, time in sorted(times.items()):
+        if not sittings or (number not in answers and time - last > PAUSE_SECONDS):
+            sittings.append(set())
+        sittings[-1].add(number)
+        last = time
+    return {number for sitting in sittings if not sitting.isdisjoint(touched) for number in sitting}
 
 
-def _text_of(message: Message) -> str:
-    arguments = [str(value) for call in message.get("tool_calls", ()) for value in call["arguments"].values()]
-    return "\n".join([message["content"], message.get("context", ""), *arguments])
+def _shows_forgetting(message: Message) -> bool:
+    return FORGOTTEN in text_of(message) or any(
+        tool_behind(call) == "memory_forget" or (call["name"] == "memory_save" and not call["arguments"])
+        for call in calls_in([message])
+    )

@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 
 from herma import HermaError
 from herma.clients.planner.models.messages import Message
+from herma.resources.conversations import with_text_changed
 from herma.server.batch.output import lines_of
-from herma.server.trajectories import privacy
 from herma.server.trajectories.trajectory import Trajectory, paired
 
 HOPELESS_LINES = 100
@@ -118,11 +118,11 @@ class Samples:
             problem = error.errors()[0]
             place = ".".join(str(step) for step in problem["loc"] if "[" not in str(step))
             raise ValueError(f"`{place}`: {problem['msg']}" if place else problem["msg"]) from None
-        messages = privacy.with_text_changed(_as_planners(sample.messages), self.mask)
+        messages = with_text_changed(_as_planners(sample.messages), self.mask)
         system = messages.pop(0)["content"] if messages and messages[0]["role"] == "system" else ""
         if messages and messages[0]["role"] != "user":
             raise ValueError("its messages do not start with a request")
-        tools = privacy.with_text_changed([tool.model_dump() for tool in sample.tools], self.mask)
+        tools = with_text_changed([tool.model_dump() for tool in sample.tools], self.mask)
         labels = {"sample": sample.sample, "reward": sample.reward}
         about = (self.mask(str(sample.id)), sample.timestamp.timestamp(), sample.model, sample.completed)
         return Trajectory(*about, system, tools, messages, labels=labels)

@@ -1,22 +1,22 @@
 """Trajectories and pairs from the owner's conversations."""
 
 import json
-import math
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby, pairwise, takewhile
+from itertools import chain, groupby
 from operator import itemgetter
-from typing import Literal
 
 from herma.clients.planner.models.messages import Message, ToolSchema
 from herma.clients.planner.prompt import system_prompt
 from herma.resources import exports
+from herma.resources.conversations import with_text_changed
 from herma.resources.imports import IMPORTER
 from herma.server.importers.sessions import SESSIONS
-from herma.server.trajectories import privacy
 from herma.server.trajectories.messages import Json, as_seen, openai_tools
-from herma.server.trajectories.preferences import PAUSE_SECONDS, Turn, is_answer, preferences
+from herma.server.trajectories.preferences import Turn, is_answer, preferences
+from herma.server.trajectories.privacy import History, Privacy, Reason, Verdict
 from herma.server.trajectories.trajectory import Trajectory, calls_in, paired
 
 _PICTURE = "[A picture is left out.]"
@@ -26,71 +26,40 @@ _AGENTS = ("hermes", "cron", *SESSIONS)
 
 
 @dataclass
-class Conversations:
+class StoredTrajectories:
     db: sqlite3.Connection
     since: float
     mask: Callable[[str], str]
-    memory: Literal["kept", "hinted", "left out"]
-    """A model that had the profile may hint at it in words that no check can tell from an ordinary reply."""
+    privacy: Privacy
     system_for: Callable[[str], str]
     """The persona and role of an agent."""
     schemas: dict[str, Json]
     usual_tools: list[str]
-    # How many conversations were left out, in whole or in part, for each reason.
-    with_forgotten: int = 0
-    with_memory: int = 0
-    with_profile: int = 0
+    left_out: Counter[Reason]
+    """Takes the count of conversations that were, in whole or in part."""
 
     def trajectories(self) -> Iterator[Trajectory]:
-        for name, turns in self._all():
-            live = [turn for turn in turns if not turn[0]["undone"]]
-            if any(len(turn) > 1 for turn in live) and (found := self._trajectory(name, live)).messages:
+        for name, verdict in self._all():
+            live = [turn for turn in verdict.turns if not turn[0]["undone"]]
+            if any(len(turn) > 1 for turn in live) and (found := self._trajectory(name, live, verdict)).messages:
                 yield found
 
     def pairs(self) -> Iterator[Trajectory]:
-        for name, turns in self._all():
-            for origin, shared, better, worse in preferences(turns):
-                chosen, rejected = self._trajectory(name, [*shared, better]), _plain([*shared, worse])
+        for name, verdict in self._all():
+            for origin, shared, better, worse in preferences(verdict.turns):
+                chosen, rejected = self._trajectory(name, [*shared, better], verdict), _plain([*shared, worse])
                 if chosen.completed and is_answer(worse[-1]):
                     yield from paired(chosen, _fork(chosen.messages), rejected[_fork(rejected) :], {"origin": origin})
 
-    def _all(self) -> Iterator[tuple[str, list[Turn]]]:
-        for conversation, rows in exports.conversations(self.db, self.since):
-            messages, forgotten = list[Message](), set[int]()
-            for sitting in _sittings(rows):
-                said = [each for row in sitting for each in _messages(row, conversation["caller"] == IMPORTER)]
-                messages += said
-                if privacy.shows_forgetting(said) or _has_lost_a_message(sitting):
-                    forgotten.update(row["id"] for row in sitting)
-            self.with_forgotten += bool(forgotten)
-            starts = [at for at, message in enumerate(messages) if message["role"] == "user"]
-            turns = [messages[at:following] for at, following in pairwise([*starts, len(messages)])]
-            if self.memory == "kept":
-                turns = [turn for turn in turns if turn[0]["id"] not in forgotten]
-                if _is_untraced(conversation):
-                    turns = [[turn[0] | {"recalled": []}, *turn[1:]] for turn in turns]  # it may have had a profile
-            elif conversation["source"] in _BRIEFED or _is_untraced(conversation):
-                self.with_memory += 1
-                continue
-            else:
-                turns = self._before_memory(turns, messages, forgotten)
-            yield self.mask(conversation["name"]), privacy.with_text_changed(turns, self.mask)
+    def _all(self) -> Iterator[tuple[str, Verdict]]:
+        for stored in exports.conversations(self.db, self.since):
+            verdict = self.privacy.judge(_history(stored))
+            if verdict.reason:
+                self.left_out[verdict.reason] += 1
+            masked = with_text_changed(verdict.turns, self.mask)
+            yield self.mask(stored.conversation["name"]), verdict._replace(turns=masked)
 
-    def _before_memory(self, turns: list[Turn], messages: list[Message], forgotten: set[int]) -> list[Turn]:
-        """A model can retell in any later turn what it once had."""
-        drawing = chain(privacy.echoes(messages), filter(privacy.brings_memory, messages))
-        end = min([*forgotten, *(message["id"] for message in drawing)], default=math.inf)
-        self.with_memory += end < math.inf and end not in forgotten
-        turns = [turn for turn in turns if turn[-1]["id"] < end]
-        if self.memory == "left out":
-            without = list(takewhile(lambda turn: "recalled" not in turn[0], turns))
-            self.with_profile += len(without) < len(turns)
-            turns = without
-        if any("profile" in message for message in messages):
-            turns = [list(map(privacy.without_profile, turn)) for turn in turns]
-        return turns
-
-    def _trajectory(self, name: str, turns: list[Turn]) -> Trajectory:
+    def _trajectory(self, name: str, turns: list[Turn], verdict: Verdict) -> Trajectory:
         messages, requests, last = _plain(turns), [turn[0] for turn in turns], turns[-1][-1]
         offered = dict.fromkeys(chain.from_iterable(each.get("offered", self.usual_tools) for each in requests))
         tools = {tool: self.schemas[tool] for tool in offered if tool in self.schemas}
@@ -106,23 +75,18 @@ class Conversations:
             tools=list(tools.values()),
             messages=messages,
             agents=agents,
-            labels={"had_profile": any("recalled" in each for each in requests)},
+            labels={"had_profile": last["id"] >= verdict.profile_from},
         )
 
 
-def _is_untraced(conversation: sqlite3.Row) -> bool:
-    """Whether an agent may have had memory in it, of which an import keeps neither the profile nor the calls."""
-    return conversation["caller"] == IMPORTER and (conversation["source"] in _AGENTS or conversation["is_from_export"])
-
-
-def _sittings(rows: list[sqlite3.Row]) -> Iterator[list[sqlite3.Row]]:
-    """Each but the first starts with a request after a long pause."""
-    starts = [
-        at
-        for at, (before, row) in enumerate(pairwise(rows), 1)
-        if row["role"] == "user" and row["time"] - before["time"] > PAUSE_SECONDS
-    ]
-    return (rows[at:end] for at, end in pairwise([0, *starts, len(rows)]))
+def _history(stored: exports.Stored) -> History:
+    source, is_imported = stored.conversation["source"], stored.conversation["caller"] == IMPORTER
+    return History(
+        [message for row in stored.messages for message in _messages(row, is_imported)],
+        stored.spoiled,
+        is_briefed=source in _BRIEFED,
+        is_untraced=is_imported and (source in _AGENTS or bool(stored.conversation["is_from_export"])),
+    )
 
 
 def _messages(row: sqlite3.Row, is_imported: bool) -> list[Message]:
@@ -139,13 +103,6 @@ def _messages(row: sqlite3.Row, is_imported: bool) -> list[Message]:
     call = {"id": f"call_{row['id']}", "name": name, "arguments": {"input": given}, "is_imported": True}
     asking = message | {"role": "assistant", "content": "", "tool_calls": [call]}
     return [asking, message | {"name": name, "tool_call_id": call["id"]}]
-
-
-def _has_lost_a_message(rows: list[sqlite3.Row]) -> bool:
-    """Whether something answers a message that is gone. The planner never speaks first, nor twice in a row."""
-    roles = ["assistant", *(row["role"] if row["extra"] else "" for row in rows)]
-    is_unasked = any(before == after == "assistant" for before, after in pairwise(roles))
-    return is_unasked or any(row["follows_forgotten"] and row["role"] != "user" for row in rows)
 
 
 def _plain(turns: list[Turn]) -> list[Message]:

@@ -182,7 +182,7 @@ async def test_a_reply_that_rewords_the_profile_stays_home(fresh, model):
     assert "3 had your profile" in report and "2 may have drawn" in report
     lines, report = export(fresh, "--with-hints", "--tool", "shell")
     assert not lines and "did not pass your filters: 4." in report and "had_profile" not in report
-    assert "A pair needs a retry" in export(fresh, format="dpo")[1]
+    assert "A pair needs a retry" in export(fresh, "--with-memory", format="dpo")[1]
     assert "not allowed with" in export(fresh, "--with-memory", "--with-hints", check=False)[1]
     fresh.call("memory_forget", id=saved[0]["id"])
     assert set(by_id(fresh, "--with-hints")) == {"earlier"}  # the fact that showed "cake" up is gone
@@ -231,6 +231,74 @@ async def test_guests_and_what_was_forgotten_never_leave(fresh, model):
     assert "3 held something that you forgot" in report and "diabet" not in json.dumps(lines)
 
 
+def forget(herma, *texts):
+    for text in texts:
+        ((number, letter),) = herma.rows("SELECT id, iif(role = 'fact', 'f', 'm') FROM entries WHERE text = ?", text)
+        herma.call("memory_forget", id=f"{letter}{number}")
+
+
+async def test_no_way_of_forgetting_lets_more_out(fresh, model):
+    fresh.use_model(model)
+    bring_in(fresh, talk("gone", "user: my pin", "assistant: Got it."))
+    bring_in(fresh, talk("neighbour", "assistant: Welcome.", "user: a fruit", "assistant: Pear."))
+    async with fresh.editor() as editor:
+        await chat(editor, model, "source", ("I keep bees in Leeds", says("Lovely.")))
+        ((number,),) = fresh.rows("SELECT id FROM entries WHERE text = 'I keep bees in Leeds'")
+        fact = {"text": "Keeps bees.", "quote": "I keep bees in Leeds", "kind": "user", "scope": "user", "replaces": ""}
+        model.script(says(json.dumps({"facts": [fact | {"message": f"m{number}"}]})))
+        fresh.call("memory_reflect")
+        forget(fresh, "Keeps bees.")
+        await chat(editor, model, "exchange", ("i was fired", says("Hard luck.")), ("a letter", says("Omit that.")))
+        await chat(editor, model, "reply", ("my results", says("Positive.")), ("and now", says("See a doctor.")))
+        await use(editor, "memory_save", text="The user has diabetes", kind="user")
+        await chat(editor, model, "carrier", ("oops", fails(400, "No.")), ("a snack", thinks("Diabetes.", "Nuts.")))
+    forget(fresh, "i was fired", "Hard luck.", "Positive.", "oops")
+    fresh.call("memory_forget", id="gone")
+    for options in ([], ["--with-hints"], ["--with-memory"]):
+        lines, report = export(fresh, *options)
+        assert [line["id"] for line in lines] == ["neighbour"] and "4 held something that you forgot" in report
+
+
+async def test_each_way_to_another_turns_work_counts_as_memory(fresh, model):
+    fresh.use_model(model)
+    async with fresh.editor() as editor:
+        job = await add(editor, prompt="Look out")
+        model.script(says("Berth 17."))
+        fresh.run("cron", "run", job)
+        ((foreign,),) = fresh.rows("SELECT id FROM tasks WHERE kind = 'turn'")
+    running = json.dumps({"id": job, "action": "run"})
+    ways = {
+        "job": [calls(("tool_call", {"name": "cron_update", "arguments": running})), says("Berth 17.")],
+        "script": [calls(("run_python", {"code": "print(delegate(goals=['Look'])) "})), says("Berth 17.")],
+        "task": [calls(("task", {"id": foreign}))],
+        "command": [runs("herma --version")],
+        "home": [runs(f"ls {fresh.home}/output")],
+        "workspace": [runs(f"ls {fresh.home}/workspace")],
+        "own task": [
+            calls(("shell", {"command": "sleep 1", "background": True})),
+            lambda request: calls(("task", {"id": re.search(r"task: (\w+)", request.last)[1], "action": "wait"})),
+        ],
+    }
+    for name, answers in ways.items():
+        model.script(*answers, says("Done."))
+        fresh.ask("--yes", "--conversation", name, "go")
+    assert list(by_id(fresh, "--with-hints")) == ["workspace", "own task"]
+
+
+async def test_the_persona_counts_as_a_profile_and_marks_a_pair_by_its_later_turn(fresh, model):
+    fresh.use_model(model)
+    async with fresh.editor() as editor:
+        await chat(editor, model, "snack", ("a snack", says("A doughnut.")))
+        (soul := fresh.home / "SOUL.md").write_text("You help someone through a divorce.")
+        await chat(editor, model, "snack", ("No, something else.", thinks("A divorce.", "Comfort food.")))
+    soul.unlink()
+    assert said(by_id(fresh)["snack"]["messages"][1:]) == ["a snack", "A doughnut."]
+    pairs, report = export(fresh, format="dpo")
+    assert not pairs and "1 had your profile or SOUL.md" in report and "A pair needs" not in report
+    (pair,), _ = export(fresh, "--with-hints", format="dpo")
+    assert pair["had_profile"] and "divorce" not in json.dumps(pair)
+
+
 def test_forgetting_costs_a_long_chat_only_the_sittings_that_it_touches(herma):
     days = [
         ["user: a fruit", "assistant: Pear."],
@@ -239,8 +307,7 @@ def test_forgetting_costs_a_long_chat_only_the_sittings_that_it_touches(herma):
         ["user: my employer?", "assistant: It is Vexley."],
     ]
     bring_in(herma, *(talk("weeks", *lines, time=f"2022-03-0{day}") for day, lines in enumerate(days, 1)))
-    ((number,),) = herma.rows("SELECT id FROM entries WHERE text = 'I work for Vexley now'")
-    herma.call("memory_forget", id=f"m{number}")
+    forget(herma, "I work for Vexley now")
     span = ["--after", "2022-01-01", "--before", "2023-01-01"]
     assert said(by_id(herma, *span)["weeks"]["messages"][1:]) == ["a fruit", "Pear."]
     span.append("--with-memory")  # a later sitting may retell what was forgotten
