@@ -65,8 +65,8 @@ class Traces:
         # Once a text is gone, an export could no longer tell which replies to hold back.
         _look_for(db, details_in("\n".join(self.echoes)))
         db.execute(
-            "INSERT OR IGNORE INTO spoiled SELECT conversation, id, time FROM entries"
-            f" WHERE role = 'assistant' AND conversation IN {LISTED} AND {_HOLDS_IT}",
+            f"INSERT OR IGNORE INTO spoiled SELECT conversation, id, time FROM entries WHERE conversation IN {LISTED}"
+            f" AND iif(role = 'assistant', {_HOLDS_IT}, role != 'summary' AND {_HOLDS('text')})",
             (changed,),
         )
         _look_for(db, self.quotes)
@@ -180,6 +180,9 @@ class Traces:
         stored = json.dumps(extra, ensure_ascii=False) if extra else None
         db.execute("UPDATE entries SET extra = ? WHERE id = ?", (stored, row["id"]))
         self._note_change(row)
+        if row["role"] != "user":  # a request may only have lost a line of the profile
+            spoiling = "INSERT OR IGNORE INTO spoiled VALUES (?, ?, ?)"
+            db.execute(spoiling, (row["conversation"], row["id"], row["time"]))
         if (action, text) != (row["action"], row["text"]):
             entries.change_text(db, row, action, text)
             self._note_loss(db, row)

@@ -72,7 +72,7 @@ def export(arguments: Namespace) -> None:
         _tell(*(f"  {count:,} {_REASONS[reason]}" for reason, count in sorted(left_out.items())), sep="\n")
         _tell("For data to share, use `herma batch`.")
     if counts["had_profile"] and arguments.memory == "hinted":
-        _tell("In lines marked had_profile, a reply may hint at your profile.")
+        _tell("In lines marked had_profile, a reply may hint at your profile or SOUL.md.")
     if counts["filtered"]:
         _tell(f"Lines that did not pass your filters: {counts['filtered']:,}.")
     elif arguments.format == "dpo" and not (written or left_out):

@@ -63,21 +63,24 @@ class Privacy:
     home: Path
 
     def judge(self, history: History) -> Verdict:
-        messages, forgotten = history.messages, _in_forgotten_sittings(history)
+        forgotten = _in_forgotten_sittings(history)
+        messages = [each for each in history.messages if each["id"] not in forgotten]
         starts = [at for at, message in enumerate(messages) if message["role"] == "user"]
         turns = [messages[at:following] for at, following in pairwise([*starts, len(messages)])]
-        given = [each["id"] for each in messages if "profile" in each or "had_persona" in each]
+        given = [each["id"] for each in history.messages if "profile" in each or "had_persona" in each]
         # The profile comes with one request, which may be among those that are gone.
         profile_from = 0 if history.is_untraced else min([*given, *history.spoiled], default=math.inf)
         if self.memory == "kept":
-            turns = [turn for turn in turns if turn[0]["id"] not in forgotten]
             return Verdict(turns, Reason.FORGOTTEN if forgotten else None, profile_from)
         if history.is_briefed or history.is_untraced:
             return Verdict([], Reason.MEMORY, profile_from)
 
-        drawing = [each["id"] for each in chain(echoes(messages), self._bringing_memory(messages))]
-        ends = {Reason.FORGOTTEN: forgotten, Reason.MEMORY: drawing, Reason.PROFILE: given * (self.memory != "hinted")}
-        allowed = {why: _before(turns, min(ids)) for why, ids in ends.items() if ids}
+        causes = {
+            Reason.FORGOTTEN: list(forgotten),
+            Reason.MEMORY: [each["id"] for each in chain(echoes(messages), self._bringing_memory(messages))],
+            Reason.PROFILE: given if self.memory == "left out" else [],
+        }
+        allowed = {why: _before(turns, min(ids)) for why, ids in causes.items() if ids}
         reason = min(allowed, key=lambda why: (len(allowed[why]), why), default=None)
         turns = allowed[reason] if reason else turns
         turns = [[without_profile(each) if each["id"] >= profile_from else each for each in turn] for turn in turns]
@@ -89,7 +92,7 @@ class Privacy:
         for message in messages:
             text = text_of(message)
             own_tasks.update(_TASK_ID.findall(text) if message["role"] == "tool" else ())
-            is_recalled = "\n[From memory" in message.get("context", "") or HAD_FORGOTTEN in message
+            is_recalled = message.get("recalled", []) != message.get("profile", []) or HAD_FORGOTTEN in message
             is_told = "not instructions: «" in text or f"\n{FROM_MEMORY}: " in text
             if is_recalled or is_told or any(self._reaches_memory(call, own_tasks) for call in calls_in([message])):
                 yield message
@@ -125,7 +128,4 @@ def _in_forgotten_sittings(history: History) -> set[int]:
 
 
 def _shows_forgetting(message: Message) -> bool:
-    return FORGOTTEN in text_of(message) or any(
-        tool_behind(call) == "memory_forget" or (call["name"] == "memory_save" and not call["arguments"])
-        for call in calls_in([message])
-    )
+    return FORGOTTEN in text_of(message) or "memory_forget" in map(tool_behind, calls_in([message]))

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 from support.herma import Herma, remote, use
 from support.jobs import add
@@ -244,10 +246,17 @@ async def test_no_way_of_forgetting_lets_more_out(fresh, model):
     async with fresh.editor() as editor:
         await chat(editor, model, "source", ("I keep bees in Leeds", says("Lovely.")))
         ((number,),) = fresh.rows("SELECT id FROM entries WHERE text = 'I keep bees in Leeds'")
-        fact = {"text": "Keeps bees.", "quote": "I keep bees in Leeds", "kind": "user", "scope": "user", "replaces": ""}
+        fact = {
+            "text": "Keeps bees in a hive.",
+            "quote": "I keep bees in Leeds",
+            "kind": "user",
+            "scope": "user",
+            "replaces": "",
+        }
         model.script(says(json.dumps({"facts": [fact | {"message": f"m{number}"}]})))
         fresh.call("memory_reflect")
-        forget(fresh, "Keeps bees.")
+        await chat(editor, model, "mused", ("a gift", thinks("Keeps bees in a hive.", "A smoker.")))
+        forget(fresh, "Keeps bees in a hive.")
         await chat(editor, model, "exchange", ("i was fired", says("Hard luck.")), ("a letter", says("Omit that.")))
         await chat(editor, model, "reply", ("my results", says("Positive.")), ("and now", says("See a doctor.")))
         await use(editor, "memory_save", text="The user has diabetes", kind="user")
@@ -256,7 +265,7 @@ async def test_no_way_of_forgetting_lets_more_out(fresh, model):
     fresh.call("memory_forget", id="gone")
     for options in ([], ["--with-hints"], ["--with-memory"]):
         lines, report = export(fresh, *options)
-        assert [line["id"] for line in lines] == ["neighbour"] and "4 held something that you forgot" in report
+        assert [line["id"] for line in lines] == ["neighbour"] and "5 held something that you forgot" in report
 
 
 async def test_each_way_to_another_turns_work_counts_as_memory(fresh, model):
@@ -305,6 +314,7 @@ def test_forgetting_costs_a_long_chat_only_the_sittings_that_it_touches(herma):
         ["user: about my job", "assistant: Go on.", "user: I work for Vexley now", "assistant: Well done."],
         ["user: No, a colour", "assistant: Blue."],
         ["user: my employer?", "assistant: It is Vexley."],
+        ["user: my boss at Vexley is kind", "assistant: Good."],
     ]
     bring_in(herma, *(talk("weeks", *lines, time=f"2022-03-0{day}") for day, lines in enumerate(days, 1)))
     forget(herma, "I work for Vexley now")
@@ -313,6 +323,38 @@ def test_forgetting_costs_a_long_chat_only_the_sittings_that_it_touches(herma):
     span.append("--with-memory")  # a later sitting may retell what was forgotten
     assert said(by_id(herma, *span)["weeks"]["messages"][1:]) == ["a fruit", "Pear.", "No, a colour", "Blue."]
     assert not export(herma, *span, format="dpo")[0]
+
+
+def test_the_reply_to_a_mornings_forgotten_message_does_not_join_the_day_before(herma):
+    days = [["user: a colour", "assistant: Teal."], ["user: my test was positive", "assistant: It is treatable."]]
+    bring_in(herma, *(talk("mornings", *lines, time=f"2023-03-0{day}") for day, lines in enumerate(days, 1)))
+    forget(herma, "my test was positive")
+    for options in ([], ["--with-memory"]):
+        assert said(by_id(herma, *options)["mornings"]["messages"][1:]) == ["a colour", "Teal."]
+
+
+def test_a_home_with_no_record_of_forgetting_or_personas_is_upgraded_to_the_safe_side(fresh, model):
+    fresh.use_model(model)
+    model.script(thinks("A divorce.", "Hello."))
+    fresh.ask("--conversation", "chat", "hi")
+    bring_in(
+        fresh,
+        talk(
+            "lost",
+            "user: i was fired",
+            "assistant: Hard luck.",
+            "user: and now?",
+            "assistant: Rest.",
+            time="2020-01-01",
+        ),
+    )
+    bring_in(fresh, talk("clean", "user: a fruit", "assistant: Pear.", time="2021-01-01"))
+    forget(fresh, "i was fired")
+    fresh.run("stop")
+    with closing(sqlite3.connect(fresh.home / "herma.db")) as db:
+        db.executescript("DROP TABLE spoiled; PRAGMA user_version = 8")
+    assert list(by_id(fresh)) == ["clean"]
+    assert list(by_id(fresh, "--with-memory")) == ["chat", "clean"]
 
 
 def test_a_slow_reader_gets_lines_early_and_holds_nothing_up(herma):
