@@ -60,27 +60,26 @@ def find_period(text: str, now: datetime) -> Period | None:
 
 def parse_bounds(after: str, before: str, now: datetime) -> tuple[float, float]:
     """A bound that is not given is infinite."""
-    start = parse_start(after, now) if after else -math.inf
-    end = parse_start(before, now) if before else math.inf
-    if start >= end:
-        first, last = (f"{datetime.fromtimestamp(bound, now.tzinfo):%Y-%m-%d %H:%M}" for bound in (start, end))
+    start, end = (parse_start(text, now) if text else None for text in (after, before))
+    if start and end and start >= end:
         advice = " For one day, give the next day as `before`." * (start == end)
-        raise HermaError(f"No time is both after {first} and before {last}.{advice}")
-    return start, end
+        raise HermaError(f"No time is both after {start:%Y-%m-%d %H:%M} and before {end:%Y-%m-%d %H:%M}.{advice}")
+    return start.timestamp() if start else -math.inf, end.timestamp() if end else math.inf
 
 
-def parse_start(text: str, now: datetime) -> float:
+def parse_start(text: str, now: datetime) -> datetime:
     """The start of the time that a filter names, in ISO or in words."""
     with suppress(ValueError):
         moment = datetime.fromisoformat(text.strip())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=now.tzinfo)).timestamp()
+        return moment if moment.tzinfo else moment.replace(tzinfo=now.tzinfo)
     if ahead := {"now": now, "tomorrow": _midnight(now) + _UNITS["day"]}.get(text.strip().lower()):
-        return ahead.timestamp()
+        return ahead
     period = find_period(f"in {text}", now)
     if not period or text.strip().lower().removeprefix("the ") not in period.words.lower():
         raise HermaError(f"{text!r} is not a time that Herma reads. Write it like 2026-05-04, or `last week`.")
-    start, end = (moment.timestamp() for moment in period.spans[0])
-    return (start + end) / 2 if period.words.lower().endswith(("ago", "back")) else start  # a bound has no slack
+    start, end = period.spans[0]
+    is_counted_back = period.words.lower().endswith(("ago", "back"))
+    return start + (end - start) / 2 if is_counted_back else start  # a bound has no slack
 
 
 def _calendar(parts: dict[str, str], now: datetime) -> list[Span]:

@@ -137,6 +137,8 @@ def test_filters(herma):
     assert stories(after="5 days ago", before="now") == stories(after="5 days ago", before="Tomorrow") == {"new"}
     one_day = '{"query": "x", "after": "2026-05-04", "before": "2026-05-04"}'
     assert "give the next day as `before`" in herma.fail("call", "memory_search", one_day)
+    extremes = '{"query": "x", "after": "9999-12-31T23:59-12:00", "before": "0001-01-01T00:00+12:00"}'
+    assert "No time is both after 9999-12-31" in herma.fail("call", "memory_search", extremes)
 
 
 def test_a_filter_holds_to_the_second(herma):
@@ -292,7 +294,7 @@ def test_any_words_name_a_sound_period_or_none(text):
 
 
 def test_a_filter_is_read_exactly_or_refused():
-    assert parse_start("1 year ago", NOW) == NOW.replace(year=2025).timestamp()
+    assert parse_start("1 year ago", NOW) == NOW.replace(year=2025)
     for text in ("2026 Q4", "2026-9"):
         with pytest.raises(HermaError, match="is not a time"):
             parse_start(text, NOW)
