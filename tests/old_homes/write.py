@@ -1,4 +1,4 @@
-"""Fills a home as a user would, and keeps it here under this version's number: `cd tests && python -m old_homes.write`.
+"""Fills a home as a user would, and keeps it here by version and schema: `cd tests && python -m old_homes.write`.
 
 Run it once for each release. tests/test_old_homes.py reads every kept home back, so only ever add to what it stores.
 """
@@ -17,6 +17,7 @@ from pathlib import Path
 from mcp import types
 
 from herma import __version__
+from herma.resources.migrations import MIGRATIONS
 from support.herma import Herma, remote, use, wait_until
 from support.model import ScriptedModel, runs, says
 from support.past import bring_in, talk
@@ -150,7 +151,7 @@ def main():
         stack.callback((phone := Phone(herma, "telegram")).close)
         notes = asyncio.run(fill(herma, phone, model))
         herma.run("stop")
-        pack(herma.home, notes, target := Path(__file__).with_name(f"{__version__}.tar.xz"))
+        pack(herma.home, notes, target := Path(__file__).with_name(f"{__version__}-schema{len(MIGRATIONS)}.tar.xz"))
     print(f"Wrote {target}: {target.stat().st_size:,} bytes.")
 
 
